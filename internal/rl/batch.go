@@ -1,0 +1,41 @@
+package rl
+
+// Group is one prompt and the replies to train on.
+type Group struct {
+	Prompt      []int32
+	Temperature float64 // the one that the replies were sampled at
+	Samples     []Sample
+}
+
+// Sample is one reply. Its slices have an entry for each token.
+type Sample struct {
+	Tokens    []int32
+	Logprobs  []float32 // as recorded by the sampler
+	Mask      []bool    // true where the token is trained
+	Reward    float64
+	Advantage float64
+	Weight    float64
+}
+
+// TrainedTokens counts the tokens that the loss covers.
+func (s Sample) TrainedTokens() int {
+	count := 0
+	for _, trained := range s.Mask {
+		if trained {
+			count++
+		}
+	}
+	return count
+}
+
+// Report describes one training step. Means are over its trained tokens.
+type Report struct {
+	Loss         float64 `json:"loss"`
+	GradientNorm float64 `json:"gradient_norm"` // before clipping
+	Entropy      float64 `json:"entropy"`
+	KL           float64 `json:"kl"`
+	Clipped      float64 `json:"clipped"`
+	// Drift is the mean distance between the trainer's log-probabilities and the
+	// sampler's: rounding noise on fresh groups, and more on stale ones.
+	Drift float64 `json:"drift"`
+}

@@ -1,0 +1,159 @@
+package rl
+
+import "math"
+
+// The values of the loss's named options.
+const (
+	OldCurrent = "current"
+	OldSampled = "sampled"
+	ByToken    = "token"
+	BySequence = "sequence"
+)
+
+// A token is mastered from this probability up, in a right reply whose mean
+// entropy is below masteredEntropy (UloRL).
+const (
+	masteredProbability = 0.99
+	masteredEntropy     = 0.2
+)
+
+// Loss is the GRPO loss with its options. For one token, with ρ = p / p_old:
+//
+//	l = −w·min(ρ·A, clip(ρ)·A) + kl·(e^d − d − 1) − entropy·H,   d = log p_base − log p
+type Loss struct {
+	Scale         Scale   `json:"scale" oneof:"group none"`
+	OldPolicy     string  `json:"old_policy" oneof:"current sampled"`
+	Ratio         string  `json:"ratio" oneof:"token sequence"`
+	ImportanceCap float64 `json:"importance_cap" min:"0"`
+	Normalize     string  `json:"normalize" oneof:"token sequence"`
+	KL            float64 `json:"kl" min:"0"`
+	MaskMastered  bool    `json:"mask_mastered"`
+	Entropy       float64 `json:"entropy" min:"0"`
+	ClipLow       float64 `json:"clip_low" min:"0" max:"1"`
+	ClipHigh      float64 `json:"clip_high" min:"0"`
+}
+
+// Scores are what the models say of a sample's tokens, at its sampling temperature.
+type Scores struct {
+	Logprobs  []float32 // under the weights in training
+	Entropies []float32
+	Start     []float32 // under the weights at the step's start; nil while those are the ones in training
+	Base      []float32 // under the base model; needed only with a KL term
+}
+
+// Term is one sample's share of a batch's loss, and its derivatives by token.
+// The model's backward pass needs nothing else, so the loss stays out of the graph.
+type Term struct {
+	Loss      float64
+	ByLogprob []float32
+	ByEntropy []float32
+
+	// Sums over the trained tokens, for the step's report.
+	Entropy, KL, Clipped, Drift float64
+}
+
+// Denominator is what the sum over a batch is divided by.
+func (l Loss) Denominator(groups []Group) float64 {
+	var total float64
+	for _, group := range groups {
+		for _, sample := range group.Samples {
+			tokens := sample.TrainedTokens()
+			if l.Normalize == BySequence {
+				tokens = min(tokens, 1)
+			}
+			total += sample.Weight * float64(tokens)
+		}
+	}
+	return total
+}
+
+// Term evaluates the loss on one sample of a batch with the given denominator.
+func (l Loss) Term(sample Sample, scores Scores, denominator float64) Term {
+	term := Term{ByLogprob: make([]float32, len(sample.Tokens)), ByEntropy: make([]float32, len(sample.Tokens))}
+	count := float64(sample.TrainedTokens())
+	if count == 0 || denominator == 0 {
+		return term
+	}
+	share := sample.Weight / denominator
+	if l.Normalize == BySequence {
+		share /= count
+	}
+	old := l.oldLogprobs(sample, scores)
+	var meanLogRatio float64
+	for t, trained := range sample.Mask {
+		if trained {
+			meanLogRatio += float64(scores.Logprobs[t]-old[t]) / count
+			term.Entropy += float64(scores.Entropies[t])
+			term.Drift += math.Abs(float64(scores.Logprobs[t] - sample.Logprobs[t]))
+		}
+	}
+	confident := l.MaskMastered && sample.Reward == 1 && term.Entropy/count < masteredEntropy
+
+	var byMeanLogRatio float64
+	for t, trained := range sample.Mask {
+		logprob := float64(scores.Logprobs[t])
+		if !trained || confident && math.Exp(logprob) >= masteredProbability {
+			continue
+		}
+		logRatio := logprob - float64(old[t])
+		if l.Ratio == BySequence {
+			logRatio = meanLogRatio
+		}
+		gain, clipped := l.clippedGain(math.Exp(logRatio), sample.Advantage)
+		loss := -l.importance(old[t], sample.Logprobs[t]) * gain
+
+		// Unless it is clipped, the loss is linear in ρ, and so is its own derivative by log ρ.
+		var byLogprob float64
+		switch {
+		case clipped:
+			term.Clipped++
+		case l.Ratio == BySequence:
+			byMeanLogRatio += loss
+		default:
+			byLogprob = loss
+		}
+		if l.KL != 0 {
+			d := float64(scores.Base[t]) - logprob
+			term.KL += math.Expm1(d) - d
+			loss += l.KL * (math.Expm1(d) - d)
+			byLogprob -= l.KL * math.Expm1(d)
+		}
+		term.Loss += share * (loss - l.Entropy*float64(scores.Entropies[t]))
+		term.ByLogprob[t] = float32(share * byLogprob)
+		term.ByEntropy[t] = float32(-share * l.Entropy)
+	}
+	for t, trained := range sample.Mask {
+		if trained {
+			term.ByLogprob[t] += float32(share * byMeanLogRatio / count)
+		}
+	}
+	return term
+}
+
+func (l Loss) oldLogprobs(sample Sample, scores Scores) []float32 {
+	switch {
+	case l.OldPolicy == OldSampled:
+		return sample.Logprobs
+	case scores.Start != nil:
+		return scores.Start
+	default:
+		return scores.Logprobs
+	}
+}
+
+// clippedGain is min(ρ·A, clip(ρ)·A), and whether the clipped side was the smaller.
+func (l Loss) clippedGain(ratio, advantage float64) (gain float64, clipped bool) {
+	bounded := min(max(ratio, 1-l.ClipLow), 1+l.ClipHigh) * advantage
+	if bounded < ratio*advantage {
+		return bounded, true
+	}
+	return ratio * advantage, false
+}
+
+// importance corrects for a token that older weights sampled. It carries no gradient.
+func (l Loss) importance(old, sampled float32) float64 {
+	if l.ImportanceCap == 0 {
+		return 1
+	}
+	return min(math.Exp(float64(old-sampled)), l.ImportanceCap)
+}
