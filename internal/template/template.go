@@ -1,0 +1,43 @@
+// Package template renders Jinja as transformers does, for chat templates and
+// for the prompts of roles. Values are inserted as text, and never evaluated.
+package template
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// The library's own tojson cannot be replaced, so templates are pointed at ours by name.
+var tojsonFilter = regexp.MustCompile(`\|\s*tojson\b`)
+
+const pythonJSONFilter = "python_json"
+
+// Template is a compiled template, safe for concurrent use.
+type Template struct{ compiled *jinja.Template }
+
+// Compile parses a template. Like jinja2, it drops one final newline.
+func Compile(source string) (*Template, error) {
+	source = tojsonFilter.ReplaceAllString(strings.TrimSuffix(source, "\n"), "|"+pythonJSONFilter)
+	compiled, err := jinja.Compile(source)
+	return &Template{compiled}, err
+}
+
+// Render fills the template. A variable may be anything that encoding/json can
+// encode; a json.RawMessage keeps the order of its keys.
+func (t *Template) Render(variables map[string]any) (text string, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the template cannot be rendered: %v", cause)
+		}
+	}()
+	values := map[string]jinja.Value{pythonJSONFilter: jinja.NewCallable(pythonJSONFilter, pythonJSON)}
+	for name, variable := range variables {
+		if values[name], err = toValue(variable); err != nil {
+			return "", fmt.Errorf("template variable %s: %w", name, err)
+		}
+	}
+	return t.compiled.RenderValues(values)
+}

@@ -1,0 +1,154 @@
+package hub
+
+import (
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/schollz/progressbar/v3"
+)
+
+const (
+	downloadTries = 4
+	stallTimeout  = time.Minute
+	barFromBytes  = 10 << 20
+)
+
+// A file's ETag is its Git blob hash, or for a large file its SHA-256.
+var checksumPattern = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// download fills a blob. What a broken attempt or an earlier process fetched is
+// kept, and the blob appears only once its checksum is right.
+func (s *Snapshot) download(ctx context.Context, name string, remote remoteFile, blob string) error {
+	lock := flock.New(filepath.Join(s.hub.Cache, ".locks", s.folder(), remote.etag+".lock"))
+	if err := errors.Join(os.MkdirAll(filepath.Dir(lock.Path()), 0o777), os.MkdirAll(filepath.Dir(blob), 0o777)); err != nil {
+		return err
+	}
+	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+		return err
+	}
+	defer lock.Close()
+	if _, err := os.Stat(blob); err == nil {
+		return nil
+	}
+	partial := blob + ".incomplete"
+	var err error
+	for try := range downloadTries {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Duration(try*try) * 100 * time.Millisecond):
+		}
+		if err = s.extend(ctx, name, remote, partial); err != nil {
+			continue
+		}
+		if err = verify(partial, remote.etag); err == nil {
+			return os.Rename(partial, blob)
+		}
+		err = errors.Join(err, os.Remove(partial))
+	}
+	return err
+}
+
+// extend appends the rest of a file to the part that is on disk.
+func (s *Snapshot) extend(ctx context.Context, name string, remote remoteFile, partial string) error {
+	file, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	have, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(stallTimeout, func() { cancel(errors.New("the download stalled")) })
+	defer watchdog.Stop()
+	request, err := s.request(ctx, http.MethodGet, name)
+	if err != nil {
+		return err
+	}
+	if have > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", have))
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusRequestedRangeNotSatisfiable: // it is all here
+		return nil
+	case http.StatusOK: // the server sends it from the start
+		if have, err = 0, file.Truncate(0); err != nil {
+			return err
+		}
+	case http.StatusPartialContent:
+	default:
+		return fmt.Errorf("the server answered %s", response.Status)
+	}
+	sinks := []io.Writer{file, feeder{watchdog}}
+	if size, _ := strconv.ParseInt(remote.size, 10, 64); s.hub.Progress != nil && size >= barFromBytes {
+		bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(s.hub.Progress), progressbar.OptionSetDescription(name),
+			progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionThrottle(500*time.Millisecond))
+		_ = bar.Set64(have)
+		defer fmt.Fprintln(s.hub.Progress)
+		sinks = append(sinks, barWriter{bar})
+	}
+	if _, err := io.Copy(io.MultiWriter(sinks...), response.Body); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+// feeder puts off a watchdog for as long as bytes arrive.
+type feeder struct{ watchdog *time.Timer }
+
+func (f feeder) Write(data []byte) (int, error) {
+	f.watchdog.Reset(stallTimeout)
+	return len(data), nil
+}
+
+// barWriter keeps a bar that cannot be drawn from failing the download.
+type barWriter struct{ bar *progressbar.ProgressBar }
+
+func (b barWriter) Write(data []byte) (int, error) {
+	_ = b.bar.Add(len(data))
+	return len(data), nil
+}
+
+func verify(name, checksum string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	digest := sha256.New()
+	if len(checksum) == 2*sha1.Size {
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		digest = sha1.New()
+		fmt.Fprintf(digest, "blob %d\x00", info.Size())
+	}
+	if _, err := io.Copy(digest, file); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(digest.Sum(nil)); got != checksum {
+		return fmt.Errorf("its checksum is %s, and the hub says %s", got, checksum)
+	}
+	return nil
+}
