@@ -22,15 +22,19 @@ type Device struct {
 	backend backends.Backend
 	number  backends.DeviceNum
 
+	// Turn is held by whoever is computing. A trainer holds it for a whole step
+	// and a sampler for one token, so a waiting step goes first and is less stale.
+	Turn sync.Mutex
+
 	mu       sync.Mutex
 	programs map[string]*graph.Graph
 }
 
-// Open loads the plugin at an absolute path.
+// Open loads a plugin that EnsurePlugin named.
 func Open(plugin string) (d *Device, err error) {
 	defer Catch(&err)
 	keepFreedMemory()
-	xla.EnableAutoInstall(false)
+	xla.EnableAutoInstall(plugin == gomlxPlugin)
 	backend, err := xla.NewWithOptions(plugin, nil)
 	if err != nil {
 		return nil, fmt.Errorf("loading the XLA plugin %s: %w", plugin, err)
@@ -74,6 +78,14 @@ func Upload[T float32 | int32 | bool](d *Device, values []T, dimensions ...int) 
 	check(err)
 	return &Tensor{d, buffer, shape}
 }
+
+// Zeros makes a float32 tensor of zeros.
+func Zeros(d *Device, dimensions ...int) *Tensor {
+	return Upload(d, make([]float32, shapes.Make(dtypes.Float32, dimensions...).Size()), dimensions...)
+}
+
+// Index uploads one number, which a program can then use without being compiled for it.
+func Index(d *Device, value int) *Tensor { return Upload(d, []int32{int32(value)}) }
 
 // Download copies a tensor's values to the host.
 func Download[T float32 | int32](t *Tensor) []T {
@@ -137,4 +149,20 @@ func (d *Device) compile(name string, program Program, inputs []*Tensor) *graph.
 	g.Compile(program(parameters)...)
 	d.programs[string(key)] = g
 	return g
+}
+
+// Bucket rounds a length up to one of a few, because every new shape is compiled anew.
+func Bucket(length int) int {
+	for _, small := range []int{8, 16, 32, 48, 64} {
+		if length <= small {
+			return small
+		}
+	}
+	for power := 128; ; power *= 2 {
+		if length <= power {
+			return power
+		} else if length <= power*3/2 {
+			return power * 3 / 2
+		}
+	}
 }

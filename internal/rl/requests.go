@@ -1,0 +1,96 @@
+package rl
+
+import (
+	"errors"
+	"io"
+)
+
+// This file holds what activities ask of a sampler and a trainer. It lives below
+// both, so that neither imports the other.
+
+// ErrNotFinite means that the model produced a NaN or an infinity.
+var ErrNotFinite = errors.New("the model's numbers are not finite")
+
+// Message is one turn of a chat.
+type Message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// Chat is what a model's chat template turns into a prompt.
+type Chat struct {
+	Messages []Message
+	Thinking *bool // the template's enable_thinking; nil leaves it unset
+}
+
+// Prompt is a rendered chat.
+type Prompt struct {
+	Text    string
+	IDs     []int32
+	Context int // how many tokens the model can read, these included
+}
+
+// Weights names one version of an agent.
+type Weights struct {
+	Model string // a folder, or name@commit
+	Rank  int
+	Alpha float64
+
+	// Checksum and Open give the adapter's safetensors. Both are unset for the base model.
+	Checksum string
+	Open     func() (io.ReadCloser, error)
+}
+
+// StopReason says why a reply ended.
+type StopReason string
+
+// The values of the stop_reason column.
+const (
+	StopEnd    StopReason = "end"    // the model ended its turn
+	StopText   StopReason = "stop"   // it wrote one of its role's stop texts
+	StopLength StopReason = "length" // it was cut off
+)
+
+// Decoding asks for one segment of several replies to a prompt.
+type Decoding struct {
+	Prompt      []int32
+	Rows        []Row
+	Temperature float64 // 0 takes the likeliest token
+	TopP        float64
+	Stop        []string
+	// Alone decodes with no other request in the batch and nothing reused from
+	// one, so that the result is the same to the last bit every time.
+	Alone bool
+	// Hurry, once closed, ends the segment with what has been decoded so far.
+	Hurry <-chan struct{}
+}
+
+// Row is a reply to carry on with.
+type Row struct {
+	Tokens []int32 // from earlier segments
+	Seed   uint64  // a token's draw follows from this and its position
+	Limit  int     // of new tokens; at least 1
+}
+
+// Decoded is the segment of one row.
+type Decoded struct {
+	Tokens   []int32    `json:"tokens"`
+	Logprobs []float32  `json:"logprobs"`       // at the temperature, before top-p
+	Stop     StopReason `json:"stop,omitempty"` // empty if the reply could go on
+}
+
+// Update asks for one training step.
+type Update struct {
+	From      Weights
+	Optimizer func() (io.ReadCloser, error) // nil before the first step
+	Seed      uint64                        // of a new adapter
+	Groups    []Group
+
+	Loss             Loss
+	LearningRate     float64
+	Minibatches      int
+	MicroBatchTokens int
+
+	// SaveWeights and SaveOptimizer store the files that the step writes.
+	SaveWeights, SaveOptimizer func(write func(io.Writer) error) error
+}

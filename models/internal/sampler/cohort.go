@@ -1,0 +1,105 @@
+package sampler
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/models/internal/transformer"
+)
+
+const (
+	// cohortRows is how many replies share a cache. Each attends over all of it,
+	// under a mask: up to about 8, one wide product costs no more than 8 thin ones.
+	cohortRows = 8
+	// tailSteps is how many tokens of each row the tail holds before it joins the past.
+	tailSteps = 8
+)
+
+// cohort is some rows of a job, with one cache: the prompt once, then each row's own tokens.
+type cohort struct {
+	job        *job
+	live       []int // the job's rows that are still being decoded
+	size       int
+	past, tail cache
+}
+
+// newCohort reads all but the last token of each row. That one is the first to be decoded from.
+func newCohort(model *transformer.Model, prompts *prompts, j *job, from, to int) *cohort {
+	c := &cohort{job: j, size: cohortRows}
+	if j.interrupted() {
+		return c
+	}
+	if to-from == 1 {
+		c.size = 1
+	}
+	shared := len(j.Prompt) - 1
+	c.past = prompts.read(model, j.Prompt[:shared])
+	c.tail.memory = model.NewMemory(max(tailSteps*c.size, 32))
+	var earlier text
+	for row := from; row < to; row++ {
+		c.live = append(c.live, row)
+		own := slices.Concat(j.Prompt[shared:], j.Rows[row].Tokens)
+		earlier.add(own[:len(own)-1], shared, row)
+	}
+	c.past.read(model, earlier)
+	return c
+}
+
+// last returns a row's newest token, which the model has not read yet, and its position.
+func (c *cohort) last(row int) (token int32, position int) {
+	position = -1
+	for _, tokens := range [][]int32{c.job.Prompt, c.job.Rows[row].Tokens, c.job.decoded[row].Tokens} {
+		if position += len(tokens); len(tokens) > 0 {
+			token = tokens[len(tokens)-1]
+		}
+	}
+	return token, position
+}
+
+// advance gives each live row a slot in the tail, for the coming step.
+func (c *cohort) advance(model *transformer.Model) transformer.Cohort {
+	if len(c.tail.owners)+c.size > c.tail.memory.Slots {
+		c.past.append(model, c.tail)
+		c.tail.owners = nil
+	}
+	offset := len(c.tail.owners)
+	c.tail.owners = append(c.tail.owners, c.live...)
+	return transformer.Cohort{
+		Columns: len(c.live), Size: c.size, Past: c.past.memory, Tail: c.tail.memory, Offset: offset,
+		Recalls: func(column, slot int) bool { return c.past.shows(c.live[column], slot) },
+		Sees:    func(column, slot int) bool { return c.tail.shows(c.live[column], slot) },
+	}
+}
+
+// accept appends a token to each live row, and lets go of the rows that it finishes.
+func (c *cohort) accept(choices []choice) {
+	var live []int
+	for column, row := range c.live {
+		decoded, token := &c.job.decoded[row], choices[column].token
+		decoded.Tokens, decoded.Logprobs = append(decoded.Tokens, token), append(decoded.Logprobs, choices[column].logprob)
+		switch {
+		case slices.Contains(c.job.Ends, token):
+			decoded.Stop = rl.StopEnd
+		case c.wroteStopText(row):
+			decoded.Stop = rl.StopText
+		case len(decoded.Tokens) < c.job.Rows[row].Limit:
+			live = append(live, row)
+		}
+	}
+	c.live = live
+}
+
+// wroteStopText looks at as many tokens as a stop text has bytes, since it cannot span more.
+func (c *cohort) wroteStopText(row int) bool {
+	suffix := func(tokens []int32, length int) []int32 { return tokens[max(len(tokens)-length, 0):] }
+	return slices.ContainsFunc(c.job.Stop, func(stop string) bool {
+		recent := slices.Concat(suffix(c.job.Rows[row].Tokens, len(stop)), suffix(c.job.decoded[row].Tokens, len(stop)))
+		return strings.Contains(c.job.Text(recent), stop)
+	})
+}
+
+func (c *cohort) free() {
+	c.past.memory.Free()
+	c.tail.memory.Free()
+}

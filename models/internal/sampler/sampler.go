@@ -1,0 +1,155 @@
+// Package sampler decodes replies. Requests for one version of the weights share
+// a batch, which they join and leave at any token.
+package sampler
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/models/internal/device"
+	"github.com/marsflow/marsflow/models/internal/transformer"
+)
+
+// Request is a segment to decode.
+type Request struct {
+	rl.Decoding
+	// Version is equal for requests whose Load gives the same weights.
+	Version string
+	Load    func(context.Context) (model *transformer.Model, release func(), err error)
+	Ends    []int32 // the tokens that end a turn
+	Text    func([]int32) string
+}
+
+// job is a request on its way through the sampler.
+type job struct {
+	Request
+	ctx     context.Context
+	decoded []rl.Decoded
+	started int        // rows that have joined a batch
+	open    int        // cohorts in the batch
+	done    chan error // has room for the one result
+}
+
+// interrupted reports whether the job's caller wants no more tokens.
+func (j *job) interrupted() bool {
+	select {
+	case <-j.Hurry:
+		return true
+	default:
+		return j.ctx.Err() != nil
+	}
+}
+
+// Sampler is a queue of requests, and the goroutine that serves it while it is not empty.
+type Sampler struct {
+	rows int
+
+	mu      sync.Mutex
+	waiting []*job
+	serving bool
+}
+
+// New returns a sampler that decodes up to so many replies at once.
+func New(rows int) *Sampler { return &Sampler{rows: max(rows, cohortRows)} }
+
+// Sample returns a segment for each row of the request.
+func (s *Sampler) Sample(ctx context.Context, request Request) ([]rl.Decoded, error) {
+	j := &job{Request: request, ctx: ctx, decoded: make([]rl.Decoded, len(request.Rows)), done: make(chan error, 1)}
+	if len(j.Rows) == 0 {
+		return nil, nil
+	}
+	s.mu.Lock()
+	s.waiting = append(s.waiting, j)
+	if !s.serving {
+		s.serving = true
+		go s.serve()
+	}
+	s.mu.Unlock()
+
+	hurry := j.Hurry
+	for {
+		select {
+		case err := <-j.done:
+			return j.decoded, err
+		case <-ctx.Done():
+			return nil, ctx.Err() // the batch drops the job when it next looks
+		case <-hurry:
+			if hurry = nil; s.withdraw(j) {
+				return j.decoded, nil
+			}
+		}
+	}
+}
+
+// withdraw takes a job that has not started out of the queue.
+func (s *Sampler) withdraw(j *job) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.Index(s.waiting, j)
+	if i < 0 || j.started > 0 {
+		return false
+	}
+	s.waiting = slices.Delete(s.waiting, i, i+1)
+	return true
+}
+
+// serve runs a batch for the oldest request's version, again and again. One
+// version at a time bounds memory, and keeps the batch as wide as it can be.
+func (s *Sampler) serve() {
+	for {
+		s.mu.Lock()
+		s.waiting = slices.DeleteFunc(s.waiting, func(j *job) bool { return j.ctx.Err() != nil })
+		if len(s.waiting) == 0 {
+			s.serving = false
+			s.mu.Unlock()
+			return
+		}
+		b := &batch{sampler: s, leader: s.waiting[0], jobs: []*job{s.waiting[0]}}
+		s.mu.Unlock()
+		if err := b.run(); err != nil {
+			s.fail(b.jobs, err)
+		}
+	}
+}
+
+func (s *Sampler) fail(jobs []*job, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.waiting = slices.DeleteFunc(s.waiting, func(j *job) bool { return slices.Contains(jobs, j) })
+	for _, j := range jobs {
+		j.done <- err
+	}
+}
+
+// overtakeLimit is how many requests may join a batch ahead of an older one
+// that cannot, before the batch drains to let that one start.
+const overtakeLimit = 64
+
+// admit takes the next rows that may join a batch: a job, and the range of its rows.
+func (s *Sampler) admit(b *batch) (j *job, from, to int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, j := range s.waiting {
+		fits := j == b.leader || j.Version == b.leader.Version && !j.Alone && !b.leader.Alone
+		if !fits || i > 0 && j.started == 0 && b.overtaken >= overtakeLimit {
+			continue
+		}
+		from, to = j.started, min(j.started+cohortRows, len(j.Rows))
+		if b.columns()+to-from > s.rows {
+			break
+		}
+		if i > 0 {
+			b.overtaken++
+		}
+		if j.started = to; to == len(j.Rows) {
+			s.waiting = slices.Delete(s.waiting, i, i+1)
+		}
+		return j, from, to
+	}
+	return nil, 0, 0
+}
+
+// span is the width that a step's attention is compiled for.
+func (s *Sampler) span() int { return device.Bucket(s.rows) + cohortRows }

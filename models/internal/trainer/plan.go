@@ -1,0 +1,122 @@
+package trainer
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// inPrompt is the sample of a piece that every sample of its group sees.
+const inPrompt = -1
+
+// piece is a stretch of a prompt or of a sample.
+//
+// A prompt's pieces leave out its last token. That one opens each sample, so
+// that a sample's i-th column is the one that predicts its i-th token.
+type piece struct {
+	group, sample int
+	from, to      int
+}
+
+func (p piece) length() int { return p.to - p.from }
+
+// chunk is a micro-batch. Its children attend to its first piece, and to what it attends to.
+type chunk struct {
+	pieces   []piece
+	past     int // how many tokens before it it attends to
+	children []*chunk
+	// forks marks the chunk where a prompt ends. It alone keeps its activations
+	// while its children run, so that at most two chunks' are ever held.
+	forks bool
+}
+
+func (c *chunk) length() (total int) {
+	for _, p := range c.pieces {
+		total += p.length()
+	}
+	return total
+}
+
+// longestPast is the most that any chunk of a tree attends to.
+func (c *chunk) longestPast() int {
+	longest := c.past
+	for _, child := range c.children {
+		longest = max(longest, child.longestPast())
+	}
+	return longest
+}
+
+// plan cuts groups into trees of chunks of at most budget tokens, in which every
+// token appears once. Groups that fit a chunk whole share one.
+func plan(groups []rl.Group, budget int) []*chunk {
+	var trees, shared []*chunk
+	for g, group := range groups {
+		tree := planGroup(g, group, budget)
+		if tree == nil {
+			continue
+		} else if len(tree.children) > 0 {
+			trees = append(trees, tree)
+		} else if host := firstWithRoom(shared, tree.length(), budget); host != nil {
+			host.pieces = append(host.pieces, tree.pieces...)
+		} else {
+			shared = append(shared, tree)
+		}
+	}
+	return append(trees, shared...)
+}
+
+// planGroup lays the prompt out as a chain, and fills its last chunk with
+// samples. The other samples hang from that one, packed or as chains of their own.
+func planGroup(g int, group rl.Group, budget int) *chunk {
+	var samples []piece
+	for s, sample := range group.Samples {
+		if sample.Weight != 0 && sample.TrainedTokens() > 0 {
+			samples = append(samples, piece{g, s, 0, len(sample.Tokens)})
+		}
+	}
+	if len(samples) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(samples, func(a, b piece) int { return cmp.Compare(b.length(), a.length()) })
+
+	prompt := len(group.Prompt) - 1
+	root, fork := chain(piece{g, inPrompt, 0, prompt}, 0, budget)
+	fork.forks = true
+	hosts := []*chunk{fork}
+	for _, sample := range samples {
+		if host := firstWithRoom(hosts, sample.length(), budget); host != nil {
+			host.pieces = append(host.pieces, sample)
+			continue
+		}
+		first, last := chain(sample, prompt, budget)
+		fork.children = append(fork.children, first)
+		if first == last {
+			hosts = append(hosts, first)
+		}
+	}
+	return root
+}
+
+// chain cuts a piece into chunks, each the child of the one before.
+func chain(whole piece, past, budget int) (first, last *chunk) {
+	for from := 0; first == nil || from < whole.to; from += budget {
+		next := &chunk{pieces: []piece{{whole.group, whole.sample, from, min(from+budget, whole.to)}}, past: past + from}
+		if first == nil {
+			first = next
+		} else {
+			last.children = []*chunk{next}
+		}
+		last = next
+	}
+	return first, last
+}
+
+func firstWithRoom(chunks []*chunk, length, budget int) *chunk {
+	for _, c := range chunks {
+		if c.length()+length <= budget {
+			return c
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package transformer
+
+import (
+	"github.com/gomlx/gomlx/pkg/core/graph"
+)
+
+// hiddenScore stands for minus infinity. Being finite, it gives a padding token that sees nothing no NaN.
+const hiddenScore = -1e30
+
+// source is some keys and values to attend to. Attention takes several, so that
+// a long cache is read where it lies, and never copied to join it to new keys.
+type source struct {
+	keys    *Node // [keyHeads, slots, headWidth]
+	values  *Node // [keyHeads, headWidth, slots]
+	visible *Node // [slots, tokens]
+}
+
+func sources(nodes []*Node) []source {
+	var all []source
+	for ; len(nodes) > 0; nodes = nodes[3:] {
+		all = append(all, source{nodes[0], nodes[1], nodes[2]})
+	}
+	return all
+}
+
+// flat joins the last two axes of [keyHeads, headWidth, heads per key, tokens], so
+// that the heads which share a key are one matrix product. Those are its "queries".
+func flat(x *Node) *Node { return graph.Reshape(x, x.Shape().Dim(0), x.Shape().Dim(1), -1) }
+
+// attentionWeights returns the softmax's numerators for each source,
+// [keyHeads, slots, queries], and one over their total, [keyHeads, 1, queries].
+func attentionWeights(queries *Node, from []source) (weights []*Node, inverse *Node) {
+	perKey, tokens := queries.Shape().Dim(2), queries.Shape().Dim(3)
+	var scores []*Node
+	var highest, total *Node
+	for _, s := range from {
+		score := graph.Einsum("hsd,hdq->hsq", s.keys, flat(queries))
+		heads, slots := score.Shape().Dim(0), score.Shape().Dim(1)
+		visible := graph.BroadcastToDims(graph.Reshape(s.visible, 1, slots, 1, tokens), heads, slots, perKey, tokens)
+		score = graph.Where(graph.Reshape(visible, heads, slots, -1), score, graph.Scalar(score.Graph(), score.DType(), hiddenScore))
+		scores = append(scores, score)
+		highest = fold(graph.Max, highest, graph.ReduceAndKeep(score, graph.ReduceMax, 1))
+	}
+	for _, score := range scores {
+		weight := graph.Exp(graph.Sub(score, highest))
+		weights = append(weights, weight)
+		total = fold(graph.Add, total, graph.ReduceAndKeep(weight, graph.ReduceSum, 1))
+	}
+	return weights, graph.Reciprocal(total)
+}
+
+// attend returns a mix of values for each query, in the queries' shape.
+func attend(queries *Node, from []source) *Node {
+	weights, inverse := attentionWeights(queries, from)
+	var mixed *Node
+	for i, s := range from {
+		mixed = fold(graph.Add, mixed, graph.Einsum("hds,hsq->hdq", s.values, weights[i]))
+	}
+	return graph.ReshapeWithShape(graph.Mul(mixed, inverse), queries.Shape())
+}
+
+// attendBackward returns the gradient of the queries, and of each source's keys and values in turn.
+func attendBackward(queries, attended, byAttended *Node, from []source) (byQueries *Node, bySources []*Node) {
+	weights, inverse := attentionWeights(queries, from)
+	byMixed := graph.Mul(flat(byAttended), inverse)
+	average := graph.ReduceAndKeep(graph.Mul(byMixed, flat(attended)), graph.ReduceSum, 1)
+	for i, s := range from {
+		byWeights := graph.Einsum("hsd,hdq->hsq", graph.Transpose(s.values, 1, 2), byMixed)
+		byScores := graph.Mul(weights[i], graph.Sub(byWeights, average))
+		byQueries = fold(graph.Add, byQueries, graph.Einsum("hds,hsq->hdq", graph.Transpose(s.keys, 1, 2), byScores))
+		byKeys := graph.Einsum("hsq,hqd->hsd", byScores, graph.Transpose(flat(queries), 1, 2))
+		byValues := graph.Einsum("hsq,hqd->hsd", weights[i], graph.Transpose(byMixed, 1, 2))
+		bySources = append(bySources, byKeys, graph.Transpose(byValues, 1, 2))
+	}
+	return graph.ReshapeWithShape(byQueries, queries.Shape()), bySources
+}
+
+// fold combines a running result, which starts as nil, with the next value.
+func fold(combine func(a, b *Node) *Node, result, next *Node) *Node {
+	if result == nil {
+		return next
+	}
+	return combine(result, next)
+}

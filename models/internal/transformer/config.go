@@ -1,0 +1,159 @@
+// Package transformer is the Llama family of models, forward and backward.
+//
+// Activations are [width, tokens] and weights are [out, in], as stored: that
+// order multiplies fastest. A layer is compiled once, as three programs (enter,
+// attention, leave), and Go loops over the layers. Sampler and trainer share them.
+package transformer
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// Config is a model's architecture, from its config.json.
+type Config struct {
+	Type       string  `json:"model_type"`
+	Width      int     `json:"hidden_size"`
+	MLPWidth   int     `json:"intermediate_size"`
+	Layers     int     `json:"num_hidden_layers"`
+	Heads      int     `json:"num_attention_heads"`
+	KeyHeads   int     `json:"num_key_value_heads"`
+	HeadWidth  int     `json:"head_dim"`
+	Vocabulary int     `json:"vocab_size"`
+	Context    int     `json:"max_position_embeddings"`
+	Epsilon    float64 `json:"rms_norm_eps"`
+	Tied       bool    `json:"tie_word_embeddings"`
+	Rope       Rope    `json:"rope_parameters"`
+}
+
+// Rope says how positions become rotations. The factors are Llama 3's scaling.
+type Rope struct {
+	Type            string  `json:"rope_type"`
+	OldType         string  `json:"type"`
+	Theta           float64 `json:"rope_theta"`
+	Factor          float64 `json:"factor"`
+	LowFactor       float64 `json:"low_freq_factor"`
+	HighFactor      float64 `json:"high_freq_factor"`
+	OriginalContext float64 `json:"original_max_position_embeddings"`
+}
+
+// plainValues lists the settings that change what a model computes, with the
+// only values of each that are computed here.
+var plainValues = []struct {
+	key    string
+	values []any
+}{
+	{"hidden_act", []any{"silu"}},
+	{"attention_bias", []any{false}},
+	{"mlp_bias", []any{false}},
+	{"use_sliding_window", []any{false}},
+	{"rope_interleaved", []any{false}},
+	{"partial_rotary_factor", []any{1.0}},
+	{"quantization_config", nil},
+}
+
+// ParseConfig reads a config.json, and refuses by name what it would have to ignore.
+func ParseConfig(data []byte) (Config, error) {
+	c := Config{Epsilon: 1e-6, Context: 2048}
+	var all map[string]any
+	var older struct { // where transformers kept RoPE before version 5
+		Theta   float64 `json:"rope_theta"`
+		Scaling *Rope   `json:"rope_scaling"`
+	}
+	if err := cmp.Or(json.Unmarshal(data, &all), json.Unmarshal(data, &c), json.Unmarshal(data, &older)); err != nil {
+		return c, err
+	}
+	if !slices.Contains([]string{"llama", "qwen2", "qwen3"}, c.Type) {
+		return c, fmt.Errorf("the architecture %q is not supported; llama, qwen2 and qwen3 are", c.Type)
+	}
+	for _, plain := range plainValues {
+		if value := all[plain.key]; value != nil && !slices.Contains(plain.values, value) {
+			return c, fmt.Errorf("%s: %v is not supported", plain.key, value)
+		}
+	}
+	if older.Scaling != nil {
+		c.Rope = *older.Scaling
+	}
+	c.Rope.Theta = cmp.Or(c.Rope.Theta, older.Theta, 10000)
+	c.Rope.Type = cmp.Or(c.Rope.Type, c.Rope.OldType, "default")
+	if c.Rope.Type != "default" && c.Rope.Type != "llama3" {
+		return c, fmt.Errorf("the RoPE scaling %q is not supported; llama3 is", c.Rope.Type)
+	}
+	if min(c.Width, c.MLPWidth, c.Layers, c.Heads, c.Vocabulary) <= 0 {
+		return c, errors.New("hidden_size, intermediate_size, num_hidden_layers, num_attention_heads and vocab_size must be above 0")
+	}
+	c.KeyHeads = cmp.Or(c.KeyHeads, c.Heads)
+	c.HeadWidth = cmp.Or(c.HeadWidth, c.Width/c.Heads)
+	if c.KeyHeads < 0 || c.Heads%c.KeyHeads != 0 || c.HeadWidth <= 0 || c.HeadWidth%2 != 0 {
+		return c, errors.New("num_key_value_heads must divide num_attention_heads, and head_dim must be even")
+	}
+	return c, nil
+}
+
+// frequencies returns the angle by which each pair of a head's features turns per position.
+func (c Config) frequencies() []float32 {
+	frequencies := make([]float32, c.HeadWidth/2)
+	for i := range frequencies {
+		frequency := math.Pow(c.Rope.Theta, -2*float64(i)/float64(c.HeadWidth))
+		if r := c.Rope; r.Type == "llama3" {
+			turns := r.OriginalContext * frequency / (2 * math.Pi)
+			kept := min(max((turns-r.LowFactor)/(r.HighFactor-r.LowFactor), 0), 1)
+			frequency *= kept + (1-kept)/r.Factor
+		}
+		frequencies[i] = float32(frequency)
+	}
+	return frequencies
+}
+
+// The names of the tensors outside the layers.
+const (
+	embeddingName = "model.embed_tokens.weight"
+	normName      = "model.norm.weight"
+	headName      = "lm_head.weight"
+)
+
+func layerName(layer int, name string) string { return fmt.Sprintf("model.layers.%d.%s", layer, name) }
+
+// layerShapes lists a layer's tensors.
+func (c Config) layerShapes() map[string][]int {
+	queries, keys := c.Heads*c.HeadWidth, c.KeyHeads*c.HeadWidth
+	shapes := map[string][]int{
+		attentionNorm + ".weight":   {c.Width},
+		queryProjection + ".weight": {queries, c.Width},
+		keyProjection + ".weight":   {keys, c.Width},
+		valueProjection + ".weight": {keys, c.Width},
+		outProjection + ".weight":   {c.Width, queries},
+		mlpNorm + ".weight":         {c.Width},
+		gateProjection + ".weight":  {c.MLPWidth, c.Width},
+		upProjection + ".weight":    {c.MLPWidth, c.Width},
+		downProjection + ".weight":  {c.Width, c.MLPWidth},
+	}
+	switch c.Type {
+	case "qwen2":
+		shapes[queryProjection+".bias"] = []int{queries}
+		shapes[keyProjection+".bias"] = []int{keys}
+		shapes[valueProjection+".bias"] = []int{keys}
+	case "qwen3":
+		shapes[queryNorm+".weight"] = []int{c.HeadWidth}
+		shapes[keyNorm+".weight"] = []int{c.HeadWidth}
+	}
+	return shapes
+}
+
+// Shapes lists every tensor that a model's files must hold.
+func (c Config) Shapes() map[string][]int {
+	shapes := map[string][]int{embeddingName: {c.Vocabulary, c.Width}, normName: {c.Width}}
+	if !c.Tied {
+		shapes[headName] = shapes[embeddingName]
+	}
+	for layer := range c.Layers {
+		for name, shape := range c.layerShapes() {
+			shapes[layerName(layer, name)] = shape
+		}
+	}
+	return shapes
+}

@@ -1,0 +1,114 @@
+package transformer
+
+import (
+	"math"
+
+	"github.com/gomlx/gomlx/pkg/core/graph"
+)
+
+// Node is a value in a program that is being built.
+type Node = graph.Node
+
+// The parts of a layer, named as in its weights.
+const (
+	attentionNorm   = "input_layernorm"
+	queryProjection = "self_attn.q_proj"
+	keyProjection   = "self_attn.k_proj"
+	valueProjection = "self_attn.v_proj"
+	queryNorm       = "self_attn.q_norm"
+	keyNorm         = "self_attn.k_norm"
+	outProjection   = "self_attn.o_proj"
+	mlpNorm         = "post_attention_layernorm"
+	gateProjection  = "mlp.gate_proj"
+	upProjection    = "mlp.up_proj"
+	downProjection  = "mlp.down_proj"
+)
+
+// layer is one layer's weights inside a program.
+type layer struct {
+	Config
+	weights  map[string]*Node
+	multiply func(projection string, x *Node) *Node
+}
+
+// enter is a layer up to its attention.
+var enter = stage{
+	name:        "enter",
+	projections: []string{queryProjection, keyProjection, valueProjection},
+	norms:       []string{attentionNorm, queryNorm, keyNorm},
+	build: func(l layer, inputs []*Node) []*Node {
+		hidden := inputs[0]   // [width, tokens]
+		rotation := inputs[1] // [2, headWidth/2, tokens]
+		normed := l.norm(attentionNorm, hidden, 0)
+		heads := func(projection string, count int) *Node { // [count, headWidth, tokens]
+			return graph.Reshape(l.project(projection, normed), count, l.HeadWidth, -1)
+		}
+		queries := rotate(l.norm(queryNorm, heads(queryProjection, l.Heads), 1), rotation)
+		keys := rotate(l.norm(keyNorm, heads(keyProjection, l.KeyHeads), 1), rotation)
+		values := heads(valueProjection, l.KeyHeads)
+
+		queries = graph.DivScalar(queries, math.Sqrt(float64(l.HeadWidth)))
+		queries = graph.Reshape(queries, l.KeyHeads, l.Heads/l.KeyHeads, l.HeadWidth, -1)
+		return []*Node{
+			graph.Transpose(queries, 1, 2), // [keyHeads, headWidth, heads per key, tokens]
+			graph.Transpose(keys, 1, 2),    // [keyHeads, tokens, headWidth]
+			values,                         // [keyHeads, headWidth, tokens]
+		}
+	},
+}
+
+// leave is a layer after its attention.
+var leave = stage{
+	name:        "leave",
+	projections: []string{outProjection, gateProjection, upProjection, downProjection},
+	norms:       []string{mlpNorm},
+	build: func(l layer, inputs []*Node) []*Node {
+		hidden := inputs[0]   // [width, tokens]
+		attended := inputs[1] // shaped as the queries
+		attended = graph.Reshape(graph.Transpose(attended, 1, 2), l.Heads*l.HeadWidth, -1)
+		hidden = graph.Add(hidden, l.project(outProjection, attended))
+
+		normed := l.norm(mlpNorm, hidden, 0)
+		gate, up := l.project(gateProjection, normed), l.project(upProjection, normed)
+		gated := graph.Mul(graph.Mul(gate, graph.Sigmoid(gate)), up)
+		return []*Node{graph.Add(hidden, l.project(downProjection, gated))}
+	},
+}
+
+func (l layer) project(projection string, x *Node) *Node {
+	y := l.multiply(projection, x)
+	if bias, ok := l.weights[projection+".bias"]; ok {
+		y = graph.Add(y, graph.Reshape(bias, -1, 1))
+	}
+	return y
+}
+
+// norm applies a named norm, if the architecture has it.
+func (l layer) norm(name string, x *Node, axis int) *Node {
+	if scale, ok := l.weights[name+".weight"]; ok {
+		return l.rmsNorm(x, scale, axis)
+	}
+	return x
+}
+
+func (c Config) rmsNorm(x, scale *Node, axis int) *Node {
+	along := make([]int, x.Rank())
+	for i := range along {
+		along[i] = 1
+	}
+	along[axis] = -1
+	meanSquare := graph.ReduceAndKeep(graph.Square(x), graph.ReduceMean, axis)
+	inverse := graph.Reciprocal(graph.Sqrt(graph.AddScalar(meanSquare, c.Epsilon))) // Rsqrt has no gradient
+	return graph.Mul(graph.Mul(x, inverse), graph.Reshape(scale, along...))
+}
+
+// rotate turns the two halves of each head, [heads, headWidth, tokens], by their position's angles.
+func rotate(x, rotation *Node) *Node {
+	half := rotation.Shape().Dim(1)
+	cos, sin := span(rotation, 0, 0, 1), span(rotation, 0, 1, 2)
+	first, second := span(x, 1, 0, half), span(x, 1, half, 2*half)
+	return graph.Concatenate([]*Node{
+		graph.Sub(graph.Mul(first, cos), graph.Mul(second, sin)),
+		graph.Add(graph.Mul(second, cos), graph.Mul(first, sin)),
+	}, 1)
+}

@@ -1,0 +1,134 @@
+package transformer
+
+import (
+	"slices"
+
+	"github.com/gomlx/gomlx/pkg/core/graph"
+
+	"github.com/marsflow/marsflow/models/internal/device"
+)
+
+// Chunk is some tokens that go through the model together.
+type Chunk struct {
+	Tokens, Positions []int32
+	Size              int // with padding
+	// Sees says whether a token attends to one before it in the chunk.
+	Sees func(token, earlier int) bool
+	// Recalls says whether a token attends to a slot of the past, if there is one.
+	Recalls func(token, slot int) bool
+}
+
+// Pass is a chunk that has been through the model.
+type Pass struct {
+	Hidden *Tensor // [width, size], before the final norm
+	Own    *Memory // the chunk's keys and values
+
+	model                   *Model
+	rotation, sees, recalls *Tensor
+	layers                  []activations
+}
+
+// activations are what a layer's backward pass needs.
+type activations struct {
+	hidden, queries, attended *Tensor
+	entered, left             []*Tensor // the products of each stage
+}
+
+func (a activations) free() {
+	device.Free(slices.Concat(a.entered, a.left, []*Tensor{a.hidden, a.queries, a.attended})...)
+}
+
+// Read runs a chunk forward, after a past that may be nil.
+func (m *Model) Read(chunk Chunk, past *Memory) *Pass {
+	return m.pass(chunk, past, func(_ *Pass, a activations) { a.free() })
+}
+
+// Record is Read that keeps the activations, for Backward.
+func (m *Model) Record(chunk Chunk, past *Memory) *Pass {
+	return m.pass(chunk, past, func(p *Pass, a activations) { p.layers = append(p.layers, a) })
+}
+
+func (m *Model) pass(chunk Chunk, past *Memory, done func(*Pass, activations)) *Pass {
+	p := &Pass{model: m, Own: &Memory{Slots: chunk.Size}}
+	p.Hidden, p.rotation = m.embed(chunk.Tokens, chunk.Positions, chunk.Size)
+	p.sees = m.mask(chunk.Size, len(chunk.Tokens), chunk.Size, func(token, other int) bool {
+		return other == token || other < token && chunk.Sees(token, other)
+	})
+	if past != nil {
+		p.recalls = m.mask(past.Slots, len(chunk.Tokens), chunk.Size, chunk.Recalls)
+	}
+	for index := range m.Layers {
+		a := activations{hidden: p.Hidden}
+		var outputs []*Tensor
+		outputs, a.entered = m.forward(enter, index, a.hidden, p.rotation)
+		a.queries, p.Own.keys, p.Own.values = outputs[0], append(p.Own.keys, outputs[1]), append(p.Own.values, outputs[2])
+		a.attended = m.run("attend", func(inputs []*Node) []*Node {
+			return []*Node{attend(inputs[0], sources(inputs[1:]))}
+		}, append([]*Tensor{a.queries}, p.sources(index, past)...)...)[0]
+		outputs, a.left = m.forward(leave, index, a.hidden, a.attended)
+		p.Hidden = outputs[0]
+		done(p, a)
+	}
+	return p
+}
+
+func (p *Pass) sources(index int, past *Memory) []*Tensor {
+	all := []*Tensor{p.Own.keys[index], p.Own.values[index], p.sees}
+	if past != nil {
+		all = append(all, past.keys[index], past.values[index], p.recalls)
+	}
+	return all
+}
+
+// Upstream is what reaches a pass from whatever used its results.
+type Upstream struct {
+	ByHidden *Tensor // [width, size]; Backward frees it
+	ByOwn    *Memory // from later chunks that recalled this one; nil if none did
+}
+
+// Backward adds a recorded pass's share to the adapter's gradient, and to that of its past.
+func (p *Pass) Backward(from Upstream, past, byPast *Memory, gradient *Gradient) {
+	m, byHidden := p.model, from.ByHidden
+	for index, a := range slices.Backward(p.layers) {
+		left := m.backward(leave, index, []*Tensor{a.hidden, a.attended}, a.left, []*Tensor{byHidden}, gradient)
+		attended := p.attendBackward(index, left[1], past, byPast)
+		if from.ByOwn != nil {
+			attended[1] = m.addTo(attended[1], from.ByOwn.keys[index])
+			attended[2] = m.addTo(attended[2], from.ByOwn.values[index])
+		}
+		entered := m.backward(enter, index, []*Tensor{a.hidden, p.rotation}, a.entered, attended, gradient)
+		device.Free(byHidden)
+		byHidden = m.addTo(left[0], entered[0])
+		device.Free(slices.Concat(left, attended, entered)...)
+		a.free()
+	}
+	device.Free(byHidden)
+}
+
+// attendBackward returns the gradients of a layer's queries, keys and values.
+func (p *Pass) attendBackward(index int, byAttended *Tensor, past, byPast *Memory) []*Tensor {
+	m, a := p.model, p.layers[index]
+	results := m.run("attend backward", func(inputs []*Node) []*Node {
+		byQueries, bySources := attendBackward(inputs[0], inputs[1], inputs[2], sources(inputs[3:]))
+		return append([]*Node{byQueries}, bySources...)
+	}, append([]*Tensor{a.queries, a.attended, byAttended}, p.sources(index, past)...)...)
+	if past != nil {
+		byPast.set(index, m.addTo(results[3], byPast.keys[index]), m.addTo(results[4], byPast.values[index]))
+	}
+	return results[:3]
+}
+
+// addTo returns a + b, and frees a.
+func (m *Model) addTo(a, b *Tensor) *Tensor {
+	defer device.Free(a)
+	return m.run("add", func(inputs []*Node) []*Node { return []*Node{graph.Add(inputs[0], inputs[1])} }, a, b)[0]
+}
+
+// Free releases a pass.
+func (p *Pass) Free() {
+	device.Free(p.Hidden, p.rotation, p.sees, p.recalls)
+	p.Own.Free()
+	for _, a := range p.layers {
+		a.free()
+	}
+}
