@@ -1,0 +1,128 @@
+package models
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/models/internal/trainer"
+)
+
+func TestTokenIDsEqualThoseOfTokenizers(t *testing.T) {
+	forEachModel(t, func(t *testing.T, r *reference) {
+		for _, text := range r.Texts {
+			if got := r.description().tokenizer.Encode(text.Text); !slices.Equal(got, text.IDs) {
+				t.Errorf("%q: got %v, want %v", text.Text, got, text.IDs)
+			}
+		}
+		prompt := must(engine.Prompt(t.Context(), r.Model, rl.Chat{Messages: r.Messages}))
+		if prompt.Text != r.Chat || !slices.Equal(prompt.IDs, r.Groups[0].Prompt) {
+			t.Errorf("got the prompt %q %v, want %q %v", prompt.Text, prompt.IDs, r.Chat, r.Groups[0].Prompt)
+		}
+	})
+}
+
+func TestLogProbabilitiesMatchTransformers(t *testing.T) {
+	forEachModel(t, func(t *testing.T, r *reference) {
+		scores := must(trainer.Score(t.Context(), r.trainer(t).Current, r.Groups, 64))
+		var gap float64
+		for g, group := range r.Groups {
+			for s, sample := range group.Samples {
+				gap = max(gap, largestGap(scores[g][s].Logprobs, r.Logprobs[g][s], sample.Mask))
+			}
+		}
+		if t.Logf("largest difference %.1e", gap); gap > 1e-3 {
+			t.Fail()
+		}
+	})
+}
+
+func TestLossAndGradientMatchPyTorch(t *testing.T) {
+	forEachModel(t, func(t *testing.T, r *reference) {
+		for i, c := range r.Cases {
+			loss, gradient := r.gradient(t, c.Options, r.Groups, 64)
+			lossError, gradientError := relativeError([]float32{float32(loss)}, []float32{float32(c.Loss)}), relativeError(gradient, c.Gradient)
+			if t.Logf("%s: relative error of the loss %.1e, of the gradient %.1e", c.Name, lossError, gradientError); max(lossError, gradientError) > 1e-3 {
+				t.Fail()
+			}
+			if plain := r.Cases[0]; i > 0 && relativeError(c.Gradient, plain.Gradient) < 2e-3 && math.Abs(c.Loss/plain.Loss-1) < 2e-3 {
+				t.Errorf("%s is too like the plain case to show that its option works", c.Name)
+			}
+		}
+	})
+}
+
+// L5. The samples have 1, 3, 7, 20 and 40 tokens. The smallest budget cuts
+// prompts and samples into chains, and the largest packs all groups together.
+func TestGradientDoesNotDependOnMicroBatches(t *testing.T) {
+	r := loadReference(t, "llama")
+	for _, budget := range []int{8, 32, 256} {
+		for _, c := range r.Cases {
+			if _, gradient := r.gradient(t, c.Options, r.Groups, budget); relativeError(gradient, c.Gradient) > 1e-3 {
+				t.Errorf("budget %d, %s: the gradient is off by %.1e", budget, c.Name, relativeError(gradient, c.Gradient))
+			}
+		}
+	}
+}
+
+func saveTo(file *bytes.Buffer) func(func(io.Writer) error) error {
+	return func(write func(io.Writer) error) error { return write(file) }
+}
+
+func TestStepsOfMinibatchesMatchPyTorchsAdamW(t *testing.T) {
+	r := loadReference(t, "llama")
+	update := rl.Update{From: r.weights, Groups: r.Groups, Loss: r.Cases[0].Options, LearningRate: r.LearningRate, Minibatches: len(r.Groups), MicroBatchTokens: 64}
+	for range 2 {
+		var weights, optimizer bytes.Buffer
+		update.SaveWeights, update.SaveOptimizer = saveTo(&weights), saveTo(&optimizer)
+		must(engine.Train(t.Context(), update))
+		update.From, update.Optimizer = r.weightsIn(weights.Bytes()), opener(optimizer.Bytes())
+	}
+	adapter := r.adapter()
+	before := r.thinned(adapter.Values)
+	if err := readFrom(update.From.Open, adapter.Read); err != nil {
+		t.Fatal(err)
+	}
+	moved := r.thinned(adapter.Values)
+	for i := range moved {
+		moved[i] -= before[i]
+	}
+	if off := relativeError(moved, r.Moved); off > 1e-3 {
+		t.Errorf("the update is off by %.1e", off)
+	}
+}
+
+func TestANonFiniteStepSavesNothing(t *testing.T) {
+	r := loadReference(t, "llama")
+	r.Groups[0].Samples[1].Advantage = math.NaN()
+	var saved bytes.Buffer
+	_, err := engine.Train(t.Context(), rl.Update{
+		From: r.weights, Groups: r.Groups, Loss: r.Cases[0].Options, LearningRate: 1, MicroBatchTokens: 64,
+		SaveWeights: saveTo(&saved), SaveOptimizer: saveTo(&saved),
+	})
+	if !errors.Is(err, rl.ErrNotFinite) || saved.Len() > 0 {
+		t.Errorf("got %v and %d saved bytes", err, saved.Len())
+	}
+}
+
+// T4. The model's padding token is also its end token, and chunks are padded.
+func TestTheEndTokenIsTrainedAndPaddingIsNot(t *testing.T) {
+	r := loadReference(t, "llama")
+	const end = 2
+	gradient := func(mask []bool, budget int) []float32 {
+		sample := rl.Sample{Tokens: []int32{40, 41, end}, Logprobs: make([]float32, 3), Mask: mask, Advantage: 1, Weight: 1}
+		_, values := r.gradient(t, r.Cases[0].Options, []rl.Group{{Prompt: []int32{1, 9, 10, 11, 12, 13}, Temperature: 1, Samples: []rl.Sample{sample}}}, budget)
+		return values
+	}
+	unpadded := gradient([]bool{true, true, true}, 8)
+	if off := relativeError(gradient([]bool{true, true, true}, 64), unpadded); off > 1e-4 {
+		t.Errorf("56 tokens of padding changed the gradient by %.1e", off)
+	}
+	if relativeError(gradient([]bool{true, true, false}, 8), unpadded) < 0.1 {
+		t.Error("the end token adds nothing to the gradient")
+	}
+}
