@@ -16,7 +16,7 @@ type File struct {
 	SHA256 string `json:"sha256"`
 }
 
-// CreateFile streams what write produces into a new object.
+// CreateFile streams what write produces into an object, under a key that no other writer uses.
 func CreateFile(ctx context.Context, s Store, key string, write func(io.Writer) error) (File, error) {
 	digest := sha256.New()
 	reader, writer := io.Pipe()
@@ -28,6 +28,14 @@ func CreateFile(ctx context.Context, s Store, key string, write func(io.Writer) 
 	err := s.Create(ctx, key, reader)
 	reader.CloseWithError(err)
 	<-written
+	if errors.Is(err, ErrExists) { // this very write succeeded, and its reply was lost
+		digest.Reset()
+		var stored io.ReadCloser
+		if stored, err = s.Open(ctx, key); err == nil {
+			defer stored.Close()
+			_, err = io.Copy(digest, stored)
+		}
+	}
 	return File{Key: key, SHA256: hex.EncodeToString(digest.Sum(nil))}, err
 }
 
@@ -38,7 +46,12 @@ func OpenFile(ctx context.Context, s Store, file File) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &checkedReader{ReadCloser: reader, file: file, digest: sha256.New()}, nil
+	return Checked(reader, file), nil
+}
+
+// Checked makes any reader end with ErrDamaged unless its content is the file's.
+func Checked(reader io.ReadCloser, file File) io.ReadCloser {
+	return &checkedReader{ReadCloser: reader, file: file, digest: sha256.New()}
 }
 
 // ReadFile returns a whole object whose checksum is right.

@@ -125,6 +125,21 @@ func (f *Folder) List(_ context.Context, prefix string) ([]string, error) {
 	return keys, err
 }
 
+// Folders implements Store.
+func (f *Folder) Folders(_ context.Context, prefix string) ([]string, error) {
+	entries, err := fs.ReadDir(os.DirFS(f.root), path.Clean(prefix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() && entry.Name() != stagingFolder {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
 // Delete implements Store, and removes the folders that it empties.
 func (f *Folder) Delete(_ context.Context, key string) error {
 	name, err := f.path(key)

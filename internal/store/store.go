@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 )
 
 var (
@@ -30,6 +31,8 @@ type Store interface {
 	Create(ctx context.Context, key string, content io.Reader) error
 	// List returns the keys that start with a prefix, sorted.
 	List(ctx context.Context, prefix string) ([]string, error)
+	// Folders returns the names of the folders right below a prefix that ends in a slash, sorted.
+	Folders(ctx context.Context, prefix string) ([]string, error)
 	// Delete removes an object. A missing one is no error.
 	Delete(ctx context.Context, key string) error
 }
@@ -48,13 +51,49 @@ func Read(ctx context.Context, s Store, key string) ([]byte, error) {
 	return data, nil
 }
 
-// Adopt writes data if the key is free, and returns what the key then holds.
-func Adopt(ctx context.Context, s Store, key string, data []byte) ([]byte, error) {
-	err := s.Create(ctx, key, bytes.NewReader(data))
-	if errors.Is(err, ErrExists) {
-		return Read(ctx, s, key)
+// Exists reports whether a key is taken.
+func Exists(ctx context.Context, s Store, key string) (bool, error) {
+	reader, err := s.Open(ctx, key)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	return data, err
+	return true, reader.Close()
+}
+
+// adoptTries rides out a short outage, which would otherwise cost the work that the data holds.
+const adoptTries = 5
+
+// Adopt writes data if the key is free, and returns what the key then holds.
+func Adopt(ctx context.Context, s Store, key string, data []byte) (held []byte, err error) {
+	for try := 1; ; try++ {
+		if held, err = data, s.Create(ctx, key, bytes.NewReader(data)); errors.Is(err, ErrExists) {
+			held, err = Read(ctx, s, key)
+		}
+		if err == nil || try == adoptTries {
+			return held, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(25 * time.Millisecond << try):
+		}
+	}
+}
+
+// CreateJSON writes a value, or fails with ErrExists if the key holds another.
+func CreateJSON(ctx context.Context, s Store, key string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	held, err := Adopt(ctx, s, key, data)
+	if err == nil && !bytes.Equal(held, data) {
+		return fmt.Errorf("%s: %w", key, ErrExists)
+	}
+	return err
 }
 
 // ReadJSON decodes an object.

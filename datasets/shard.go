@@ -1,0 +1,74 @@
+package datasets
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/parquet-go/parquet-go"
+)
+
+// Sample is one row of a shard: one reply, with its tokens and reward.
+type Sample struct {
+	Episode int64  `parquet:"episode"`
+	Group   string `parquet:"group,dict"`
+	Sample  string `parquet:"sample"`
+	Parent  string `parquet:"parent,optional"` // the sample that this one answers
+	Problem int64  `parquet:"problem"`         // its place in the problem file, from 0
+	Agent   string `parquet:"agent,dict"`
+	Role    string `parquet:"role,dict"`
+
+	// The texts are for people. Training reads the IDs.
+	Prompt        string  `parquet:"prompt,dict"`
+	Completion    string  `parquet:"completion"`
+	PromptIDs     []int32 `parquet:"prompt_ids,list"`
+	CompletionIDs []int32 `parquet:"completion_ids,list"`
+
+	// These have an entry for each completion token.
+	Logprobs []float32 `parquet:"logprobs,list"`
+	Versions []int32   `parquet:"versions,list"`
+	LossMask []bool    `parquet:"loss_mask,list"`
+
+	Tokens       int64    `parquet:"tokens"` // a remote agent gives this count and no IDs
+	Temperature  float64  `parquet:"temperature"`
+	StopReason   string   `parquet:"stop_reason,dict"`
+	Reward       *float64 `parquet:"reward,optional"` // nil if it could not be scored
+	ShapedReward *float64 `parquet:"shaped_reward,optional"`
+	Advantage    float64  `parquet:"advantage"`
+	Weight       float64  `parquet:"weight"`
+
+	Verdict string             `parquet:"verdict,optional"` // a Verifier's: pass or fail
+	Error   string             `parquet:"error,optional"`   // why it has no reward
+	Metrics map[string]float64 `parquet:"metrics"`          // what the reward reported beside its score
+}
+
+const noteKey = "marsflow"
+
+// Shard is a sealed group.
+type Shard struct {
+	Samples []Sample
+	Note    string // kept in the file's metadata
+}
+
+// Encode returns the shard as a Parquet file.
+func (s Shard) Encode() ([]byte, error) {
+	var file bytes.Buffer
+	err := parquet.Write(&file, s.Samples, parquet.Compression(&parquet.Zstd), parquet.KeyValueMetadata(noteKey, s.Note),
+		parquet.PageBufferSize(16<<10), parquet.WriteBufferSize(0))
+	return file.Bytes(), err
+}
+
+// DecodeShard reads what Encode wrote.
+func DecodeShard(data []byte) (shard Shard, err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // the library panics on some damaged files
+			err = fmt.Errorf("not a shard: %v", cause)
+		}
+	}()
+	file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data)), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	if err != nil {
+		return shard, err
+	}
+	shard.Note, _ = file.Lookup(noteKey)
+	shard.Samples, err = parquet.Read[Sample](bytes.NewReader(data), int64(len(data)))
+	return shard, err
+}

@@ -1,0 +1,58 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// freeKeys may change while a run goes on, because they do not alter what it has
+// learned. Paths are among them: files are compared by their content.
+var freeKeys = regexp.MustCompile(`^(name|training\.(steps|micro_batch_tokens|patience)|(eval|checkpoints)\..*|data\.(train|eval)` +
+	`|reward\.(file|timeout)|agents\..*\.(queue|endpoint|api_key_env)|solve_verify_correct\.(solve_tries|passes|rounds))$`)
+
+// LockedChanges describes each difference from an earlier run's settings that the run cannot go on with.
+func (s *Settings) LockedChanges(earlier *Settings) []string {
+	before, after := earlier.flatten(), s.flatten()
+	all := maps.Clone(before)
+	maps.Copy(all, after)
+	var changes []string
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if before[key] != after[key] && !freeKeys.MatchString(key) {
+			changes = append(changes, fmt.Sprintf("%s: %.80s, was %.80s", key, cmp.Or(after[key], "unset"), cmp.Or(before[key], "unset")))
+		}
+	}
+	return changes
+}
+
+// flatten returns each value as JSON, by its dotted key.
+func (s *Settings) flatten() map[string]string {
+	values := map[string]string{}
+	var add func(path string, data []byte)
+	add = func(path string, data []byte) {
+		var fields map[string]json.RawMessage
+		if !bytes.HasPrefix(data, []byte("{")) || json.Unmarshal(data, &fields) != nil {
+			values[path] = string(data)
+		}
+		for key, field := range fields {
+			add(join(path, key), field)
+		}
+	}
+	data, _ := json.Marshal(s) // every number was checked to be finite
+	add("", data)
+	for name, agent := range s.Agents {
+		key := strings.Join([]string{"agents", name, "model"}, ".")
+		if agent.Remote() {
+			values[key] += " at an endpoint"
+		} else if filepath.IsAbs(agent.Model) {
+			values[key] = "a folder"
+		}
+	}
+	return values
+}

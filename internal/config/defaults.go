@@ -1,0 +1,120 @@
+package config
+
+import (
+	"embed"
+	"strings"
+
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// The values of recipe.
+const (
+	GRPO   = "grpo"
+	MarsRL = "solve-verify-correct"
+)
+
+// The names of roles.
+const (
+	Solver    = "solver"
+	Verifier  = "verifier"
+	Corrector = "corrector"
+)
+
+type recipe struct {
+	roles    []string
+	defaults func(*Settings) // where its paper differs from plain GRPO
+}
+
+var recipes = map[string]recipe{
+	GRPO: {roles: []string{Solver}, defaults: func(*Settings) {}},
+	MarsRL: {roles: []string{Solver, Verifier, Corrector}, defaults: func(s *Settings) {
+		s.Loss.ImportanceCap, s.Loss.MaskMastered = 0, true
+		s.SolveVerifyCorrect = &SolveVerifyCorrect{
+			Selection: rl.Adaptive, PassWords: []string{"correct"}, FailWords: []string{"incorrect", "wrong"},
+			SolveTries: 3, Passes: 4, Rounds: 10,
+		}
+	}},
+}
+
+// Inputs returns the earlier replies that a role's prompt is given, by variable.
+func Inputs(role string) []string {
+	return map[string][]string{Verifier: {"solution"}, Corrector: {"solution", "report"}}[role]
+}
+
+//go:embed prompts
+var prompts embed.FS
+
+// DefaultPrompt returns the template of a role, or of the judge.
+func DefaultPrompt(name string) string {
+	text, _ := prompts.ReadFile("prompts/" + name + ".jinja") // an unknown role is reported by validate
+	return strings.TrimSpace(string(text))
+}
+
+// Defaults returns the settings of a run file that names only its recipe.
+func Defaults(recipe string) *Settings {
+	s := &Settings{
+		Recipe:   recipe,
+		Data:     Data{Shuffle: true},
+		Reward:   Reward{Kind: Math, PassScore: 1, Timeout: 60},
+		Sampling: Sampling{GroupSize: 8, Temperature: 0.85, TopP: 1, MaxTokens: 256, SegmentTokens: 1024},
+		Training: Training{
+			Steps: 30, GroupsPerStep: 8, LearningRate: 2e-4, Schedule: "pipelined",
+			MaxStaleness: 4, Minibatches: 1, MicroBatchTokens: 256,
+		},
+		Loss: rl.Loss{
+			Scale: rl.ScaleGroup, OldPolicy: rl.OldCurrent, Ratio: rl.ByToken, ImportanceCap: 2,
+			Normalize: rl.ByToken, ClipLow: 0.2, ClipHigh: 0.2,
+		},
+		Eval:        Eval{Every: 10, Samples: 1, Limit: 200, Temperature: 0.6, TopP: 1, Mode: Team, Vote: true},
+		Checkpoints: Checkpoints{Keep: 3},
+	}
+	if known, ok := recipes[recipe]; ok {
+		known.defaults(s)
+	}
+	return s
+}
+
+// A map's entries start from these.
+func (a *Agent) setDefaults() { a.Lora.Rank, a.Dtype = 16, "float32" }
+func (r *Role) setDefaults()  { r.Train = true }
+
+// complete fills in the defaults that depend on other settings.
+func (s *Settings) complete(root *node) {
+	fill(&s.Training.Episodes, s.Training.GroupsPerStep)
+	fill(&s.Training.Patience, max(200, 10*s.Training.GroupsPerStep))
+	if s.Loss.OldPolicy == rl.OldSampled && root.find("loss.importance_cap") == nil {
+		s.Loss.ImportanceCap = 0
+	}
+	switch s.Reward.Kind {
+	case Python:
+		fill(&s.Reward.Function, "compute_score")
+	case Judge:
+		fill(&s.Reward.Prompt, DefaultPrompt(Judge))
+	}
+	var players []string
+	for name, agent := range s.Agents {
+		fill(&agent.Lora.Alpha, float64(2*agent.Lora.Rank))
+		if name != s.Reward.Agent || len(s.Agents) == 1 {
+			players = append(players, name)
+		}
+	}
+	if s.Roles == nil {
+		s.Roles = map[string]*Role{}
+	}
+	for _, name := range s.RoleNames() {
+		if s.Roles[name] == nil {
+			s.Roles[name] = &Role{}
+			s.Roles[name].setDefaults()
+		}
+		fill(&s.Roles[name].Prompt, DefaultPrompt(name))
+		if len(players) == 1 {
+			fill(&s.Roles[name].Agent, players[0])
+		}
+	}
+}
+
+func fill[T comparable](field *T, value T) {
+	if *field == *new(T) {
+		*field = value
+	}
+}

@@ -1,0 +1,106 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/goccy/go-yaml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/marsflow/marsflow/internal/fault"
+)
+
+const maxFileBytes = 1 << 20
+
+var unfitForName = regexp.MustCompile(`^[^A-Za-z0-9]+|[^\w.-]+`)
+
+// Load reads a run file, and then applies assignments of the form KEY=VALUE.
+func Load(path string, assignments []string) (*Settings, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fault.Inputf("the run file: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileBytes+1), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, fault.Inputf("the run file: %w", err)
+	} else if len(data) > maxFileBytes || !utf8.Valid(data) {
+		return nil, fault.Inputf("%s is not a run file: that is YAML in UTF-8, of at most 1 MB", path)
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	root, err := parseTree(text, folder, func(line int) string { return fmt.Sprintf("%s line %d", path, line) })
+	if err != nil {
+		return nil, err
+	}
+	root.where = path
+	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+	return resolve(root, strings.Trim(unfitForName.ReplaceAllString(name, "-"), "-"), assignments)
+}
+
+// With returns a copy of the settings with assignments applied.
+func (s *Settings) With(assignments []string) (*Settings, error) {
+	data, err := json.Marshal(s)
+	if err != nil {
+		return nil, err
+	}
+	root, err := parseTree(string(data), s.Folder, func(int) string { return "the settings of " + s.Name })
+	if err != nil {
+		return nil, err
+	}
+	return resolve(root, s.Name, assignments)
+}
+
+func resolve(root *node, name string, assignments []string) (*Settings, error) {
+	if root.shape != mapping {
+		return nil, fault.Inputf("%s is not a run file: that is a YAML mapping, with at least agents and data.train", root.where)
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	for _, assignment := range assignments {
+		if err := root.set(assignment, here); err != nil {
+			return nil, err
+		}
+	}
+	recipe := GRPO
+	if named := root.child("recipe"); named != nil && named.shape == scalar {
+		recipe = named.text
+	}
+	s := Defaults(recipe)
+	s.Name, s.Folder = name, root.folder
+	if command := root.find("reward.command"); command != nil {
+		s.Folder = command.folder
+	}
+	if err := decode(root, reflect.ValueOf(s).Elem(), "", ""); err != nil {
+		return nil, err
+	}
+	s.complete(root)
+	return s, s.validate(root)
+}
+
+// YAML returns the settings as a run file.
+func (s *Settings) YAML() (string, error) {
+	data, err := json.Marshal(s)
+	if err != nil {
+		return "", err
+	}
+	var ordered yaml.MapSlice
+	if err := yaml.UnmarshalWithOptions(data, &ordered, yaml.UseOrderedMap()); err != nil {
+		return "", err
+	}
+	data, err = yaml.MarshalWithOptions(ordered, yaml.UseLiteralStyleIfMultiline(true))
+	return string(data), err
+}

@@ -1,0 +1,106 @@
+package runs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Checkpoint is the files of one version of an agent. The base model has none.
+type Checkpoint struct {
+	Weights   store.File `json:"weights,omitzero"`
+	Optimizer store.File `json:"optimizer,omitzero"`
+}
+
+// Commit is commit.json, the only word on what a step trained.
+type Commit struct {
+	Agent   string    `json:"agent"`
+	Step    int       `json:"step"`
+	Parent  string    `json:"parent"` // the checksum of the commit before, or of run.json
+	Time    time.Time `json:"time"`
+	Attempt string    `json:"attempt"`
+	Checkpoint
+
+	Trained []string          `json:"trained"`
+	Dropped []string          `json:"dropped"` // as stale
+	Skipped []string          `json:"skipped"` // uniform, failed or excluded; they count in Tally
+	Shards  map[string]string `json:"shards"`  // the checksum of each of those groups
+	Cursor  int               `json:"cursor"`  // the first episode that had not started
+
+	Seconds          float64   `json:"seconds"` // since the commit before
+	CompletionTokens int       `json:"completion_tokens"`
+	Staleness        float64   `json:"staleness"` // the trained groups' mean age, in versions
+	Report           rl.Report `json:"report"`
+	Tally            rl.Tally  `json:"tally"`
+	Error            string    `json:"error,omitempty"` // why a sample had no reward
+
+	Hash string `json:"-"` // of commit.json
+}
+
+func stepFolder(agent string, step int) string {
+	return fmt.Sprintf("agents/%s/steps/%06d/", agent, step)
+}
+
+func commitKey(agent string, step int) string { return stepFolder(agent, step) + "commit.json" }
+
+// AttemptFolder is where one attempt at a step writes its files.
+func AttemptFolder(agent string, step int, attempt string) string {
+	return stepFolder(agent, step) + attempt + "/"
+}
+
+// Commit reads an agent's step, or fails with store.ErrNotFound. Step 0 stands for where the run starts.
+func (r *Run) Commit(ctx context.Context, agent string, step int) (Commit, error) {
+	if step == 0 {
+		from := r.Manifest.From
+		return Commit{Agent: agent, Time: r.Manifest.Created, Checkpoint: from.Checkpoints[agent], Cursor: from.Episode, Hash: r.hash}, nil
+	}
+	data, err := store.Read(ctx, r.Store, commitKey(agent, step))
+	if err != nil {
+		return Commit{}, err
+	}
+	return decodeCommit(commitKey(agent, step), data)
+}
+
+// PutCommit stores a commit if its step has none, and returns the one that is stored.
+func (r *Run) PutCommit(ctx context.Context, commit Commit) (Commit, error) {
+	key := commitKey(commit.Agent, commit.Step)
+	data, err := json.Marshal(commit)
+	if err == nil {
+		data, err = store.Adopt(ctx, r.Store, key, append(data, '\n'))
+	}
+	if err != nil {
+		return Commit{}, err
+	}
+	return decodeCommit(key, data)
+}
+
+func decodeCommit(key string, data []byte) (Commit, error) {
+	commit, err := store.DecodeJSON[Commit](key, data)
+	commit.Hash = store.Checksum(data)
+	return commit, err
+}
+
+// Head returns an agent's newest step, given one that it is known to have reached.
+func (r *Run) Head(ctx context.Context, agent string, known int) (int, error) {
+	return r.last(ctx, known, func(step int) string { return commitKey(agent, step) })
+}
+
+// VersionsAt returns each agent's version at a step of the run, which is its furthest agent's.
+// A negative step stands for the newest.
+func (r *Run) VersionsAt(ctx context.Context, step int) (versions map[string]int, furthest int, err error) {
+	versions = map[string]int{}
+	for _, agent := range r.Manifest.Settings.AgentNames() {
+		if versions[agent], err = r.Head(ctx, agent, 0); err != nil {
+			return nil, 0, err
+		}
+		if step >= 0 {
+			versions[agent] = min(versions[agent], step)
+		}
+		furthest = max(furthest, versions[agent])
+	}
+	return versions, furthest, nil
+}

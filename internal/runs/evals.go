@@ -1,0 +1,180 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// ErrPruned means that a step's weights have been removed.
+var ErrPruned = errors.New("its weights have been pruned")
+
+// EvalRequest fixes what an evaluation measures. Until it has a result, the versions that it names are not pruned.
+type EvalRequest struct {
+	ID       string         `json:"id"`
+	Step     int            `json:"step"`
+	Versions map[string]int `json:"versions"` // by agent; one that is missing is its base model
+	Setup
+}
+
+// Problems returns how many problems the evaluation covers: the first ones of its set.
+func (e EvalRequest) Problems() int {
+	if limit := e.Settings.Eval.Limit; limit > 0 {
+		return min(limit, e.Eval.Count)
+	}
+	return e.Eval.Count
+}
+
+const scheduledPrefix = "step-"
+
+// ScheduledEval is the ID of the evaluation that a run makes of one of its own steps.
+func ScheduledEval(step int) string { return fmt.Sprintf("%s%06d", scheduledPrefix, step) }
+
+// IsScheduled tells a run's own evaluations from those of `eval` and `ask`.
+func IsScheduled(id string) bool { return strings.HasPrefix(id, scheduledPrefix) }
+
+const (
+	requestsFolder = "evals/requests/"
+	resultsFolder  = "evals/results/"
+)
+
+// RequestEval stores a request if its ID has none, and returns the one that is
+// stored. It looks for pruning only after that, and Prune looks for requests
+// only after it has marked a step, so one of the two always sees the other.
+func (r *Run) RequestEval(ctx context.Context, request EvalRequest) (EvalRequest, error) {
+	key := requestsFolder + request.ID + ".json"
+	request, err := store.AdoptJSON(ctx, r.Store, key, request)
+	if err != nil {
+		return request, err
+	}
+	if done, err := store.Exists(ctx, r.Store, resultsFolder+request.ID+".json"); done || err != nil {
+		return request, err
+	}
+	for agent, version := range request.Versions {
+		if err := r.CheckKept(ctx, agent, version); errors.Is(err, ErrPruned) {
+			return request, errors.Join(err, r.Store.Delete(ctx, key))
+		} else if err != nil {
+			return request, err
+		}
+	}
+	return request, nil
+}
+
+// EvalRequest reads a request.
+func (r *Run) EvalRequest(ctx context.Context, id string) (EvalRequest, error) {
+	return store.ReadJSON[EvalRequest](ctx, r.Store, requestsFolder+id+".json")
+}
+
+// EvalIDs lists the evaluations that have a result, and those that are still owed one.
+func (r *Run) EvalIDs(ctx context.Context) (done, open []string, err error) {
+	ids := func(folder string) []string {
+		keys, failed := r.Store.List(ctx, folder)
+		for i, key := range keys {
+			keys[i] = strings.TrimSuffix(strings.TrimPrefix(key, folder), ".json")
+		}
+		err = errors.Join(err, failed)
+		return keys
+	}
+	done, open = ids(resultsFolder), ids(requestsFolder)
+	return done, slices.DeleteFunc(open, func(id string) bool { return slices.Contains(done, id) }), err
+}
+
+// EvalResult reads a result, or fails with store.ErrNotFound.
+func (r *Run) EvalResult(ctx context.Context, id string) (EvalResult, error) {
+	return store.ReadJSON[EvalResult](ctx, r.Store, resultsFolder+id+".json")
+}
+
+// PutEvalResult stores a result if there is none.
+func (r *Run) PutEvalResult(ctx context.Context, result EvalResult) (EvalResult, error) {
+	return store.AdoptJSON(ctx, r.Store, resultsFolder+result.ID+".json", result)
+}
+
+// ScheduledResults reads the run's own evaluations in the order of their steps. The cache may be nil.
+func (r *Run) ScheduledResults(ctx context.Context, cache *store.Cache) ([]EvalResult, error) {
+	keys, err := r.Store.List(ctx, resultsFolder+scheduledPrefix)
+	if err != nil {
+		return nil, err
+	}
+	return readAll(ctx, keys, func(ctx context.Context, key string) (EvalResult, error) {
+		return store.Cached(cache, r.Manifest.ID+key, func() (EvalResult, int, error) {
+			result, err := store.ReadJSON[EvalResult](ctx, r.Store, key)
+			return result, 2000, err
+		})
+	})
+}
+
+// Best returns the result with the highest score, and the latest of those that tie.
+func Best(results []EvalResult) (best EvalResult, found bool) {
+	for _, result := range results {
+		if result.Score != nil && (!found || *result.Score >= *best.Score) {
+			best, found = result, true
+		}
+	}
+	return best, found
+}
+
+// Outcome is what an evaluation found on one problem.
+type Outcome struct {
+	Problem  int       `json:"problem"`
+	Key      string    `json:"key,omitempty"` // equal for repeats of a problem
+	Source   string    `json:"data_source,omitempty"`
+	Attempts []Attempt `json:"attempts"`
+}
+
+// Attempt is one of a problem's k tries.
+type Attempt struct {
+	Solver Answer   `json:"solver"`           // the Solver's first reply
+	Team   *Answer  `json:"team,omitempty"`   // the inference loop's answer
+	Vote   *Answer  `json:"vote,omitempty"`   // that of a majority of Solvers, at the loop's cost
+	Ending string   `json:"ending,omitempty"` // how the loop ended
+	Turns  []string `json:"turns,omitempty"`  // the loop's samples, in order
+	Tally  rl.Tally `json:"tally,omitempty"`
+	Error  string   `json:"error,omitempty"`
+}
+
+// Answer is the sample that a method settled on, and the tokens that it spent in all.
+type Answer struct {
+	Sample string   `json:"sample"`
+	Reward *float64 `json:"reward"`
+	Right  bool     `json:"right"`
+	Tokens int      `json:"tokens"`
+}
+
+func outcomesKey(id string, first int) string {
+	return fmt.Sprintf("evals/%s/outcomes/%08d.json", id, first)
+}
+
+// HasOutcomes reports whether the page of problems that starts at first is done.
+func (r *Run) HasOutcomes(ctx context.Context, id string, first int) (bool, error) {
+	return store.Exists(ctx, r.Store, outcomesKey(id, first))
+}
+
+// PutOutcomes stores a page of outcomes, and only then removes its problems' work.
+func (r *Run) PutOutcomes(ctx context.Context, id string, page []Outcome) error {
+	if _, err := store.AdoptJSON(ctx, r.Store, outcomesKey(id, page[0].Problem), page); err != nil {
+		return err
+	}
+	for _, outcome := range page {
+		if err := r.Evaluation(id).RemoveWork(ctx, outcome.Problem); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Outcomes reads every stored outcome of an evaluation.
+func (r *Run) Outcomes(ctx context.Context, id string) ([]Outcome, error) {
+	keys, err := r.Store.List(ctx, "evals/"+id+"/outcomes/")
+	if err != nil {
+		return nil, err
+	}
+	pages, err := readAll(ctx, keys, func(ctx context.Context, key string) ([]Outcome, error) {
+		return store.ReadJSON[[]Outcome](ctx, r.Store, key)
+	})
+	return slices.Concat(pages...), err
+}

@@ -1,0 +1,116 @@
+package runs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Model says which files an agent's base model is.
+type Model struct {
+	Name string `json:"name"` // name@commit, or a folder
+	// Files describes a folder, by file name. Their copies are stored only for workers that are elsewhere.
+	Files map[string]store.File `json:"files,omitempty"`
+}
+
+// DescribeFile returns the key and checksum that a local file's copy has.
+func DescribeFile(path string) (store.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return store.File{}, err
+	}
+	defer file.Close()
+	digest := sha256.New()
+	_, err = io.Copy(digest, file)
+	sum := hex.EncodeToString(digest.Sum(nil))
+	return store.File{Key: "inputs/files/" + sum, SHA256: sum}, err
+}
+
+// DescribeModelFolder describes the files of a folder that a model is loaded from.
+func DescribeModelFolder(folder string) (map[string]store.File, error) {
+	entries, err := os.ReadDir(folder)
+	files := map[string]store.File{}
+	for _, entry := range entries {
+		if !entry.IsDir() && slices.Contains([]string{".json", ".jinja", ".safetensors"}, filepath.Ext(entry.Name())) {
+			if files[entry.Name()], err = DescribeFile(filepath.Join(folder, entry.Name())); err != nil {
+				break
+			}
+		}
+	}
+	return files, err
+}
+
+// SaveFile stores the copy of a file that was described, unless it is there.
+func SaveFile(ctx context.Context, folder store.Store, described store.File, open func() (io.ReadCloser, error)) error {
+	if done, err := store.Exists(ctx, folder, described.Key); done || err != nil {
+		return err
+	}
+	file, err := open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A file that has changed since fails the write, and so never takes the key.
+	if err := folder.Create(ctx, described.Key, store.Checked(file, described)); !errors.Is(err, store.ErrExists) {
+		return err
+	}
+	return nil
+}
+
+// Unpack writes stored files into a folder below cache, unless it is there, and returns that folder.
+func (r *Run) Unpack(ctx context.Context, files map[string]store.File, cache string) (string, error) {
+	listing, err := json.Marshal(files)
+	if err != nil {
+		return "", err
+	}
+	folder, err := filepath.Abs(filepath.Join(cache, store.Checksum(listing)[:32]))
+	if _, missing := os.Stat(folder); missing == nil || err != nil {
+		return folder, err
+	}
+	if err := os.MkdirAll(cache, 0o777); err != nil {
+		return "", err
+	}
+	partial, err := os.MkdirTemp(cache, "partial")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(partial)
+	for name, file := range files {
+		if !filepath.IsLocal(name) {
+			return "", fmt.Errorf("%s: %w: it names the file %q", manifestKey, store.ErrDamaged, name)
+		}
+		if err := r.fetch(ctx, file, filepath.Join(partial, name)); err != nil {
+			return "", err
+		}
+	}
+	if err := os.Rename(partial, folder); err != nil && !errors.Is(err, os.ErrExist) {
+		return "", err
+	}
+	return folder, nil
+}
+
+func (r *Run) fetch(ctx context.Context, file store.File, path string) error {
+	source, err := store.OpenFile(ctx, r.Store, file)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	target, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o755) // a reward's file may be a script
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, source)
+	return errors.Join(err, target.Sync(), target.Close())
+}

@@ -1,0 +1,106 @@
+package runs
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// prunedName marks a step whose files were removed on purpose. It is put before they are.
+const prunedName = "pruned.json"
+
+// CheckKept fails with ErrPruned if an agent's step no longer has its files.
+func (r *Run) CheckKept(ctx context.Context, agent string, step int) error {
+	pruned, err := store.Exists(ctx, r.Store, stepFolder(agent, step)+prunedName)
+	if pruned {
+		return fmt.Errorf("step %d of %s: %w (see checkpoints.keep and keep_every)", step, agent, ErrPruned)
+	}
+	return err
+}
+
+// Prune removes the files of an agent's old steps, up to head, and those of attempts that lost.
+// It keeps the version that scored best, and any that an evaluation is waiting for.
+func (r *Run) Prune(ctx context.Context, agent string, head int, rule config.Checkpoints, cache *store.Cache) error {
+	prefix := "agents/" + agent + "/steps/"
+	keys, err := r.Store.List(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	files := map[int][]string{}
+	for _, key := range keys {
+		parts := strings.Split(strings.TrimPrefix(key, prefix), "/") // step, attempt, file
+		if step, err := strconv.Atoi(parts[0]); err == nil && len(parts) == 3 && step <= head {
+			files[step] = append(files[step], key)
+		}
+	}
+	wanted, err := r.wantedVersions(ctx, agent, cache)
+	if err != nil {
+		return err
+	}
+	for step, keys := range files {
+		switch kept := step > head-rule.Keep || rule.KeepEvery > 0 && step%rule.KeepEvery == 0 || wanted[step]; {
+		case !kept:
+			err = r.pruneStep(ctx, agent, step, keys, cache)
+		case len(keys) > 2:
+			err = r.removeLosers(ctx, agent, step, keys)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Run) wantedVersions(ctx context.Context, agent string, cache *store.Cache) (map[int]bool, error) {
+	// Open ones come first, so that one which ends meanwhile is among the results.
+	_, open, err := r.EvalIDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := readAll(ctx, open, r.EvalRequest)
+	if err != nil {
+		return nil, err
+	}
+	wanted := map[int]bool{}
+	for _, request := range requests {
+		wanted[request.Versions[agent]] = true
+	}
+	results, err := r.ScheduledResults(ctx, cache)
+	if best, found := Best(results); found {
+		wanted[best.Versions[agent]] = true
+	}
+	return wanted, err
+}
+
+func (r *Run) pruneStep(ctx context.Context, agent string, step int, keys []string, cache *store.Cache) error {
+	marker := stepFolder(agent, step) + prunedName
+	if _, err := store.AdoptJSON(ctx, r.Store, marker, map[string]time.Time{"time": time.Now().UTC()}); err != nil {
+		return err
+	}
+	if wanted, err := r.wantedVersions(ctx, agent, cache); err != nil {
+		return err
+	} else if wanted[step] {
+		return r.Store.Delete(ctx, marker)
+	}
+	for _, key := range keys {
+		if err := r.Store.Delete(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Run) removeLosers(ctx context.Context, agent string, step int, keys []string) error {
+	commit, err := r.Commit(ctx, agent, step)
+	for _, key := range keys {
+		if err == nil && key != commit.Weights.Key && key != commit.Optimizer.Key {
+			err = r.Store.Delete(ctx, key)
+		}
+	}
+	return err
+}

@@ -1,0 +1,165 @@
+// Package runs is the record of a run: what its objects in the store are called,
+// what they hold, and what follows from them. docs/store.md describes the format.
+package runs
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Format is the version of the store's format that this program writes, and the newest that it reads.
+const Format = 1
+
+// Ref names a run in workflows and activities. The ID tells it from an earlier run of the same name.
+type Ref struct {
+	Name     string `json:"name"`
+	ID       string `json:"id"`
+	Revision int    `json:"revision,omitempty"` // of its settings
+}
+
+// Setup is all that workers need to know, in place of the user's files.
+type Setup struct {
+	Settings    *config.Settings      `json:"settings"`
+	Models      map[string]Model      `json:"models"` // by agent; none for a remote one
+	Train       Problems              `json:"train"`
+	Eval        Problems              `json:"eval,omitzero"`
+	RewardFiles map[string]store.File `json:"reward_files,omitempty"` // by file name
+}
+
+// Manifest is run.json.
+type Manifest struct {
+	Format  int       `json:"format"`
+	ID      string    `json:"id"`
+	Created time.Time `json:"created"`
+	Setup
+	From Origin `json:"from,omitzero"`
+}
+
+// Origin is where a run starts, if that is a step of another.
+type Origin struct {
+	Run         string                `json:"run"`
+	Step        int                   `json:"step"`
+	Episode     int                   `json:"episode"`     // the first one
+	Checkpoints map[string]Checkpoint `json:"checkpoints"` // copies, which are each agent's version 0
+}
+
+// Run is a run that exists. Its keys are relative to its own folder.
+type Run struct {
+	Name     string
+	Store    store.Store
+	Manifest Manifest
+	hash     string // of run.json, which is the parent of every first commit
+}
+
+const manifestKey = "run.json"
+
+// Folder returns the part of a store that belongs to a run.
+func Folder(root store.Store, name string) store.Store { return store.Below(root, "runs/"+name+"/") }
+
+// Open reads a run's manifest, or fails with store.ErrNotFound.
+func Open(ctx context.Context, root store.Store, name string) (*Run, error) {
+	r := &Run{Name: name, Store: Folder(root, name)}
+	data, err := store.Read(ctx, r.Store, manifestKey)
+	if err != nil {
+		return nil, err
+	}
+	// The version is read alone first, because a newer format may give the rest another shape.
+	version, err := store.DecodeJSON[struct{ Format int }](manifestKey, data)
+	if version.Format > Format {
+		return nil, fault.Inputf("the run %s is stored in format %d, and this marsflow reads up to format %d: upgrade marsflow", name, version.Format, Format)
+	} else if err != nil {
+		return nil, fmt.Errorf("run %s: %w", name, err)
+	}
+	r.hash = store.Checksum(data)
+	if r.Manifest, err = store.DecodeJSON[Manifest](manifestKey, data); err == nil && (r.Manifest.Settings == nil || len(r.Manifest.ID) < 8) {
+		err = fmt.Errorf("%s: %w: it has no settings or no ID", manifestKey, store.ErrDamaged)
+	}
+	return r, err
+}
+
+// Create makes a run whose inputs are in its folder already. If another caller
+// made it first, that one's run is returned, and created is false.
+func Create(ctx context.Context, root store.Store, name string, setup Setup, from Origin) (r *Run, created bool, err error) {
+	manifest := Manifest{Format: Format, ID: strings.ToLower(rand.Text()[:8]), Created: time.Now().UTC(), Setup: setup, From: from}
+	winner, err := store.AdoptJSON(ctx, Folder(root, name), manifestKey, manifest)
+	if err != nil {
+		return nil, false, err
+	}
+	r, err = Open(ctx, root, name)
+	return r, winner.ID == manifest.ID, err
+}
+
+// Names lists the runs in a store, without the scratch runs of `eval FILE` and `ask FILE`.
+func Names(ctx context.Context, root store.Store) ([]string, error) {
+	names, err := root.Folders(ctx, "runs/")
+	return slices.DeleteFunc(names, func(name string) bool { return config.CheckName(name) != nil }), err
+}
+
+// Ref returns the run's reference at a revision of its settings.
+func (r *Run) Ref(revision int) Ref { return Ref{r.Name, r.Manifest.ID, revision} }
+
+func settingsKey(revision int) string { return fmt.Sprintf("settings/%06d.json", revision) }
+
+// Setup returns one revision of the settings. Revision 0 is in the manifest.
+func (r *Run) Setup(ctx context.Context, revision int) (Setup, error) {
+	if revision == 0 {
+		return r.Manifest.Setup, nil
+	}
+	return store.ReadJSON[Setup](ctx, r.Store, settingsKey(revision))
+}
+
+// LatestSetup returns the settings that hold now, and their revision.
+func (r *Run) LatestSetup(ctx context.Context) (Setup, int, error) {
+	revision, err := r.last(ctx, 0, settingsKey)
+	if err != nil {
+		return Setup{}, 0, err
+	}
+	setup, err := r.Setup(ctx, revision)
+	return setup, revision, err
+}
+
+// Revise records new settings for the run to go on with.
+func (r *Run) Revise(ctx context.Context, setup Setup) (revision int, err error) {
+	return appendJSON(ctx, r, settingsKey, setup)
+}
+
+// last returns the highest number of a series that has no gaps, given one that is known to be in it.
+func (r *Run) last(ctx context.Context, known int, key func(int) string) (int, error) {
+	for stride, growing := 1, true; stride > 0; {
+		found, err := store.Exists(ctx, r.Store, key(known+stride))
+		if err != nil {
+			return 0, err
+		}
+		if found {
+			known += stride
+		}
+		if growing = growing && found; growing {
+			stride *= 2
+		} else {
+			stride /= 2
+		}
+	}
+	return known, nil
+}
+
+// appendJSON adds a value to a series, after whatever other writers add meanwhile.
+func appendJSON[T any](ctx context.Context, r *Run, key func(int) string, value T) (int, error) {
+	for number := 0; ; {
+		var err error
+		if number, err = r.last(ctx, number, key); err != nil {
+			return 0, err
+		}
+		if err := store.CreateJSON(ctx, r.Store, key(number+1), value); !errors.Is(err, store.ErrExists) {
+			return number + 1, err
+		}
+	}
+}

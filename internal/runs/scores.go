@@ -1,0 +1,113 @@
+package runs
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// EvalResult is the summary of an evaluation. Score is the whole team's, and is nil if nothing could be scored.
+type EvalResult struct {
+	ID       string         `json:"id"`
+	Step     int            `json:"step"`
+	Versions map[string]int `json:"versions"`
+	Score    *float64       `json:"score"`
+	Solver   *float64       `json:"solver"`
+	Vote     *float64       `json:"vote,omitempty"`
+
+	Problems int                `json:"problems"` // distinct ones
+	Samples  int                `json:"samples"`  // k
+	Unscored int                `json:"unscored"` // answers with no reward, which count in no score
+	Error    string             `json:"error,omitempty"`
+	Methods  map[string]Method  `json:"methods"` // solver, and team and vote if the loop ran
+	Sources  map[string]float64 `json:"data_sources,omitempty"`
+	Endings  map[string]int     `json:"endings,omitempty"`
+	Team     Teamwork           `json:"teamwork,omitzero"`
+}
+
+// Method is how one way of answering did.
+type Method struct {
+	Average rl.Estimate `json:"avg_at_k"`
+	Pass    rl.Estimate `json:"pass_at_k"`
+	Tokens  int         `json:"tokens"`
+}
+
+// The keys of EvalResult.Methods.
+const (
+	BySolver = "solver"
+	ByTeam   = "team"
+	ByVote   = "vote"
+)
+
+func (a Attempt) by(method string) *Answer {
+	return map[string]*Answer{BySolver: &a.Solver, ByTeam: a.Team, ByVote: a.Vote}[method]
+}
+
+// Summarize scores an evaluation. Repeats of a problem count as one problem.
+func Summarize(request EvalRequest, outcomes []Outcome) EvalResult {
+	result := EvalResult{
+		ID: request.ID, Step: request.Step, Versions: request.Versions, Samples: request.Settings.Eval.Samples,
+		Methods: map[string]Method{}, Sources: map[string]float64{}, Endings: map[string]int{},
+	}
+	tally, keys, bySource := rl.Tally{}, map[string]bool{}, map[string][]Outcome{}
+	headline := BySolver
+	for _, outcome := range outcomes {
+		keys[outcome.Key], bySource[outcome.Source] = true, append(bySource[outcome.Source], outcome)
+		for _, attempt := range outcome.Attempts {
+			tally.Merge(attempt.Tally)
+			result.Error = cmp.Or(result.Error, attempt.Error)
+			if attempt.Team != nil {
+				headline = ByTeam
+				result.Endings[attempt.Ending]++
+			}
+			if slices.ContainsFunc([]*Answer{&attempt.Solver, attempt.Team, attempt.Vote}, func(a *Answer) bool { return a != nil && a.Reward == nil }) {
+				result.Unscored++
+			}
+		}
+	}
+	scores := map[string]*float64{}
+	for _, name := range []string{BySolver, ByTeam, ByVote} {
+		if method, scored := measure(outcomes, name); scored {
+			result.Methods[name], scores[name] = method, &method.Average.Mean
+		}
+	}
+	for source, some := range bySource {
+		if method, scored := measure(some, headline); scored && source != "" {
+			result.Sources[source] = method.Average.Mean
+		}
+	}
+	result.Score, result.Solver, result.Vote = scores[headline], scores[BySolver], scores[ByVote]
+	result.Problems, result.Team = len(keys), TeamworkOf(tally)
+	return result
+}
+
+func measure(outcomes []Outcome, name string) (method Method, scored bool) {
+	averages, passes := rl.Tally{}, rl.Tally{} // by distinct problem
+	var keys []string
+	for _, outcome := range outcomes {
+		before, right := averages[outcome.Key].Count, false
+		for _, attempt := range outcome.Attempts {
+			if answer := attempt.by(name); answer != nil {
+				if method.Tokens += answer.Tokens; answer.Reward != nil {
+					averages.Add(outcome.Key, *answer.Reward)
+					right = right || answer.Right
+				}
+			}
+		}
+		if averages[outcome.Key].Count > before {
+			if passes.AddShare(outcome.Key, right); before == 0 {
+				keys = append(keys, outcome.Key)
+			}
+		}
+	}
+	estimate := func(tally rl.Tally) rl.Estimate {
+		values := make([]float64, len(keys))
+		for i, key := range keys {
+			values[i] = tally[key].Value()
+		}
+		return rl.EstimateMean(values)
+	}
+	method.Average, method.Pass = estimate(averages), estimate(passes)
+	return method, len(keys) > 0
+}

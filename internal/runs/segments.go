@@ -1,0 +1,56 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Segment is a stretch of every reply of a group, decoded under one version of the weights.
+type Segment struct {
+	Input   string `json:"input"` // the hash of the request that it answers
+	Version int    `json:"version"`
+	// The first segment holds the prompt.
+	Prompt    string    `json:"prompt,omitempty"`
+	PromptIDs []int32   `json:"prompt_ids,omitempty"`
+	Rows      []Stretch `json:"rows"` // one for each reply; empty for those that ended earlier
+}
+
+// Stretch is one reply's part of a segment.
+type Stretch struct {
+	rl.Decoded
+	Text  string `json:"text,omitempty"`  // of the whole reply, where it ends
+	Count int    `json:"count,omitempty"` // of a remote agent's tokens
+	Error string `json:"error,omitempty"` // why there can be no reply
+}
+
+func (s Scope) segmentKey(group string, index int) string {
+	return fmt.Sprintf("%swork/%s/segment-%04d.json", s.prefix, group, index)
+}
+
+// Segments reads what has been saved of a group that is not sealed yet.
+func (s Scope) Segments(ctx context.Context, group string) ([]Segment, error) {
+	var segments []Segment
+	for {
+		segment, err := store.ReadJSON[Segment](ctx, s.store, s.segmentKey(group, len(segments)))
+		if errors.Is(err, store.ErrNotFound) {
+			return segments, nil
+		} else if err != nil {
+			return nil, err
+		}
+		segments = append(segments, segment)
+	}
+}
+
+// SaveSegment stores a segment if no attempt has yet, and returns the one that is stored.
+func (s Scope) SaveSegment(ctx context.Context, group string, index int, segment Segment) (Segment, error) {
+	return store.AdoptJSON(ctx, s.store, s.segmentKey(group, index), segment)
+}
+
+// RemoveWork deletes the segments of an episode that has its record.
+func (s Scope) RemoveWork(ctx context.Context, episode int) error {
+	return store.DeleteAll(ctx, s.store, s.prefix+"work/"+GroupID(episode, ""))
+}

@@ -1,0 +1,129 @@
+package runs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// Status is what `status --json` prints.
+type Status struct {
+	Run         string                 `json:"run"`
+	State       State                  `json:"state"`
+	Reason      string                 `json:"reason,omitempty"`
+	Recipe      string                 `json:"recipe"`
+	Step        int                    `json:"step"`
+	TargetSteps int                    `json:"target_steps"`
+	Agents      map[string]AgentStatus `json:"agents"`
+	Episodes    int                    `json:"episodes"` // that have ended
+	Groups      Counts                 `json:"groups"`
+	Steps       []Step                 `json:"steps"`
+	Evals       []EvalResult           `json:"evals"`
+	Warnings    []Warning              `json:"warnings"`
+
+	// These are known only while the run's Temporal server can be reached.
+	WaitingFor []string `json:"waiting_for,omitempty"`
+	Link       string   `json:"link,omitempty"`
+}
+
+// AgentStatus is how far an agent is.
+type AgentStatus struct {
+	Step int `json:"step"`
+}
+
+// Counts says where the groups went. Sealed is the sum of the others.
+type Counts struct {
+	Sealed   int `json:"sealed"`
+	Trained  int `json:"trained"`
+	Uniform  int `json:"uniform"`
+	Stale    int `json:"stale"`
+	Failed   int `json:"failed"`
+	Excluded int `json:"excluded"`
+	Pending  int `json:"pending"`
+}
+
+// Step is the summary of a commit. Its means cover every group since the step before, trained or not.
+type Step struct {
+	Agent            string             `json:"agent"`
+	Step             int                `json:"step"`
+	Time             time.Time          `json:"time"`
+	Seconds          float64            `json:"seconds"`
+	CompletionTokens int                `json:"completion_tokens"`
+	Reward           map[string]float64 `json:"reward"` // by role, as are the next two
+	Length           map[string]float64 `json:"length"`
+	Truncated        map[string]float64 `json:"truncated"`
+	Metrics          map[string]float64 `json:"metrics,omitempty"`
+	Staleness        float64            `json:"staleness"`
+	Team             Teamwork           `json:"teamwork,omitzero"`
+	rl.Report
+}
+
+// Summary returns the commit as a status shows it.
+func (c Commit) Summary() Step {
+	return Step{
+		Agent: c.Agent, Step: c.Step, Time: c.Time, Seconds: c.Seconds, CompletionTokens: c.CompletionTokens,
+		Reward: Means(c.Tally, RewardOf), Length: Means(c.Tally, LengthOf), Truncated: Means(c.Tally, TruncatedOf),
+		Metrics: Means(c.Tally, MetricOf), Staleness: c.Staleness, Team: TeamworkOf(c.Tally), Report: c.Report,
+	}
+}
+
+// recentSteps is how far back warnings look.
+const recentSteps = 5
+
+// RecentWarnings looks at each agent's last few commits, and at the groups that no commit names yet.
+func RecentWarnings(commits map[string][]Commit, uncounted []Group) []Warning {
+	recent, lastError := rl.Tally{}, ""
+	for _, history := range commits {
+		for _, commit := range history[max(len(history)-recentSteps, 0):] {
+			recent.Merge(commit.Tally)
+			lastError = cmp.Or(commit.Error, lastError)
+		}
+	}
+	for _, group := range uncounted {
+		recent.Merge(group.Tally)
+		lastError = cmp.Or(group.Error, lastError)
+	}
+	return Warnings(recent, lastError)
+}
+
+// Status reads a run's progress from the store.
+func (r *Run) Status(ctx context.Context) (Status, error) {
+	event, err := r.LastEvent(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	setup, _, err := r.LatestSetup(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	ledger, err := r.Ledger(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	s := Status{
+		Run: r.Name, State: event.State, Reason: event.Reason, Recipe: setup.Settings.Recipe, TargetSteps: setup.Settings.Training.Steps,
+		Agents: map[string]AgentStatus{}, Episodes: len(ledger.Ended), Steps: []Step{},
+	}
+	for _, agent := range setup.Settings.AgentNames() {
+		s.Agents[agent], s.Step = AgentStatus{len(ledger.Commits[agent])}, max(s.Step, len(ledger.Commits[agent]))
+		for _, commit := range ledger.Commits[agent] {
+			s.Steps = append(s.Steps, commit.Summary())
+		}
+	}
+	slices.SortStableFunc(s.Steps, func(a, b Step) int { return a.Step - b.Step })
+
+	counts := map[GroupState]int{}
+	var uncounted []Group
+	for _, group := range ledger.Groups {
+		if counts[group.State]++; !ledger.Counted[group.ID] {
+			uncounted = append(uncounted, group)
+		}
+	}
+	s.Groups = Counts{len(ledger.Groups), counts[Trained], counts[Uniform], counts[Stale], counts[FailedGroup], counts[Excluded], counts[Pending]}
+	s.Warnings = append([]Warning{}, RecentWarnings(ledger.Commits, uncounted)...)
+	s.Evals, err = r.ScheduledResults(ctx, nil)
+	return s, err
+}
