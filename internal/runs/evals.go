@@ -18,7 +18,8 @@ var ErrPruned = errors.New("its weights have been pruned")
 type EvalRequest struct {
 	ID       string         `json:"id"`
 	Step     int            `json:"step"`
-	Versions map[string]int `json:"versions"` // by agent; one that is missing is its base model
+	Versions map[string]int `json:"versions"`           // by agent; one that is missing is its base model
+	Ungraded bool           `json:"ungraded,omitempty"` // its problems have no reference answers
 	Setup
 }
 
@@ -28,6 +29,12 @@ func (e EvalRequest) Problems() int {
 		return min(limit, e.Eval.Count)
 	}
 	return e.Eval.Count
+}
+
+// Has reports whether an agent is evaluated with weights of the run's, and not as its base model.
+func (e EvalRequest) Has(agent string) bool {
+	_, has := e.Versions[agent]
+	return has
 }
 
 const scheduledPrefix = "step-"

@@ -3,6 +3,7 @@ package runs
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -43,6 +44,18 @@ type Counts struct {
 	Failed   int `json:"failed"`
 	Excluded int `json:"excluded"`
 	Pending  int `json:"pending"`
+}
+
+// Add counts a sealed group.
+func (c *Counts) Add(state GroupState) {
+	c.Sealed++
+	counts := map[GroupState]*int{Trained: &c.Trained, Uniform: &c.Uniform, Stale: &c.Stale, FailedGroup: &c.Failed, Excluded: &c.Excluded}
+	*cmp.Or(counts[state], &c.Pending)++
+}
+
+func (c Counts) String() string {
+	return fmt.Sprintf("%d sealed: %d trained, %d uniform, %d stale, %d failed, %d excluded, %d pending",
+		c.Sealed, c.Trained, c.Uniform, c.Stale, c.Failed, c.Excluded, c.Pending)
 }
 
 // Step is the summary of a commit. Its means cover every group since the step before, trained or not.
@@ -115,14 +128,12 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 	}
 	slices.SortStableFunc(s.Steps, func(a, b Step) int { return a.Step - b.Step })
 
-	counts := map[GroupState]int{}
 	var uncounted []Group
 	for _, group := range ledger.Groups {
-		if counts[group.State]++; !ledger.Counted[group.ID] {
+		if s.Groups.Add(group.State); !ledger.Counted[group.ID] {
 			uncounted = append(uncounted, group)
 		}
 	}
-	s.Groups = Counts{len(ledger.Groups), counts[Trained], counts[Uniform], counts[Stale], counts[FailedGroup], counts[Excluded], counts[Pending]}
 	s.Warnings = append([]Warning{}, RecentWarnings(ledger.Commits, uncounted)...)
 	s.Evals, err = r.ScheduledResults(ctx, nil)
 	return s, err

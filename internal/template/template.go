@@ -16,13 +16,16 @@ var tojsonFilter = regexp.MustCompile(`\|\s*tojson\b`)
 const pythonJSONFilter = "python_json"
 
 // Template is a compiled template, safe for concurrent use.
-type Template struct{ compiled *jinja.Template }
+type Template struct {
+	source   string
+	compiled *jinja.Template
+}
 
 // Compile parses a template. Like jinja2, it drops one final newline.
 func Compile(source string) (*Template, error) {
 	source = tojsonFilter.ReplaceAllString(strings.TrimSuffix(source, "\n"), "|"+pythonJSONFilter)
 	compiled, err := jinja.Compile(source)
-	return &Template{compiled}, err
+	return &Template{source, compiled}, err
 }
 
 // Render fills the template. A variable may be anything that encoding/json can

@@ -1,0 +1,93 @@
+// Package activities holds the steps of a run. Each one's output has a key that
+// follows from its place in the run. It looks there first, writes with
+// put-if-absent, and adopts what it finds, so any step may run twice.
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/rewards"
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/runs"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Sampler decodes replies.
+type Sampler interface {
+	Prompt(ctx context.Context, model string, chat rl.Chat) (rl.Prompt, error)
+	Sample(ctx context.Context, weights rl.Weights, decoding rl.Decoding) ([]rl.Decoded, error)
+	Text(ctx context.Context, model string, tokens []int32) (string, error)
+}
+
+// Trainer takes a step.
+type Trainer interface {
+	Train(ctx context.Context, update rl.Update) (rl.Report, error)
+}
+
+// Activities are a worker's means. Its exported methods are the activities, for any number of runs.
+type Activities struct {
+	Store   store.Store
+	Sampler Sampler
+	Trainer Trainer
+	Graders *rewards.Graders
+	Log     *slog.Logger
+	// Scratch is a folder for local copies of stored reward files and models.
+	Scratch string
+	// AllowUserCode lets this worker run what a run file names.
+	AllowUserCode bool
+
+	cache store.Cache
+	heads sync.Map // the newest step seen, by run ID and agent
+}
+
+// open returns a run. It reads run.json every time, so that work for a run that was deleted cannot land in its namesake.
+func (a *Activities) open(ctx context.Context, ref runs.Ref) (*runs.Run, error) {
+	run, err := runs.Open(ctx, a.Store, ref.Name)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("this worker's store has no run %s; every worker needs the same --store as train", ref.Name)
+	} else if err == nil && run.Manifest.ID != ref.ID {
+		return nil, fault.Inputf("the store's run %s is no longer the one with the ID %s", ref.Name, ref.ID)
+	}
+	return run, err
+}
+
+// job is a run as one activity sees it: in training, or in one of its evaluations.
+type job struct {
+	*runs.Run
+	runs.Setup
+	scope runs.Scope
+	eval  *runs.EvalRequest
+}
+
+func (a *Activities) job(ctx context.Context, ref runs.Ref, eval string) (*job, error) {
+	run, err := a.open(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	key := fmt.Sprint(ref, eval)
+	if eval == "" {
+		setup, err := store.Cached(&a.cache, key, func() (runs.Setup, int, error) {
+			setup, err := run.Setup(ctx, ref.Revision)
+			return setup, 8 << 10, err
+		})
+		return &job{Run: run, Setup: setup, scope: run.Training()}, err
+	}
+	request, err := store.Cached(&a.cache, key, func() (runs.EvalRequest, int, error) {
+		request, err := run.EvalRequest(ctx, eval)
+		return request, 8 << 10, err
+	})
+	return &job{Run: run, Setup: request.Setup, scope: run.Evaluation(eval), eval: &request}, err
+}
+
+// lost turns "not found" into damage, for an object that the record names.
+func lost(err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("%w: %v", store.ErrDamaged, err)
+	}
+	return err
+}

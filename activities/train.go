@@ -1,0 +1,149 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/runs"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// StepRequest asks for one step of an agent.
+type StepRequest struct {
+	Run     runs.Ref     `json:"run"`
+	Agent   string       `json:"agent"`
+	Step    int          `json:"step"`
+	Train   []runs.Group `json:"train"`
+	Stale   []runs.Group `json:"stale,omitempty"`
+	Skipped []runs.Group `json:"skipped,omitempty"`
+	Cursor  int          `json:"cursor"`
+}
+
+// StepResult is read from the step's commit, which may have been made for another request.
+type StepResult struct {
+	Trained []string           `json:"trained"`
+	Dropped []string           `json:"dropped,omitempty"`
+	Skipped []string           `json:"skipped,omitempty"`
+	Cursor  int                `json:"cursor"`
+	Reward  map[string]float64 `json:"reward"`
+}
+
+// TrainStep trains on a batch of groups, writes the new weights under a key of this attempt's own, and commits them.
+func (a *Activities) TrainStep(ctx context.Context, request StepRequest) (StepResult, error) {
+	j, err := a.job(ctx, request.Run, "")
+	if err != nil {
+		return StepResult{}, err
+	}
+	commit, err := j.Commit(ctx, request.Agent, request.Step)
+	if errors.Is(err, store.ErrNotFound) {
+		commit, err = a.attempt(ctx, j, request)
+	}
+	return StepResult{commit.Trained, commit.Dropped, commit.Skipped, commit.Cursor, runs.Means(commit.Tally, runs.RewardOf)}, err
+}
+
+func (a *Activities) attempt(ctx context.Context, j *job, request StepRequest) (runs.Commit, error) {
+	parent, err := j.Commit(ctx, request.Agent, request.Step-1)
+	if err != nil {
+		return runs.Commit{}, lost(err)
+	}
+	shards, err := j.scope.CheckedShards(ctx, slices.Concat(request.Train, request.Stale, request.Skipped))
+	if err != nil {
+		return runs.Commit{}, lost(err)
+	}
+	commit := describeStep(request, parent, shards)
+	folder := runs.AttemptFolder(request.Agent, request.Step, commit.Attempt)
+	saveAs := func(name string, file *store.File) func(func(io.Writer) error) error {
+		return func(write func(io.Writer) error) (err error) {
+			*file, err = store.CreateFile(ctx, j.Store, folder+name, write)
+			return err
+		}
+	}
+	training := j.Settings.Training
+	update := rl.Update{
+		Optimizer: opener(ctx, j, parent.Optimizer), Seed: rl.Seed(j.Settings.Seed, "adapter of "+request.Agent),
+		Loss: j.Settings.Loss, LearningRate: j.Settings.LearningRate(request.Agent),
+		Minibatches: training.Minibatches, MicroBatchTokens: training.MicroBatchTokens,
+		SaveWeights: saveAs("adapter_model.safetensors", &commit.Weights), SaveOptimizer: saveAs("optimizer.safetensors", &commit.Optimizer),
+	}
+	if update.From, err = a.weights(ctx, j, parent); err != nil {
+		return runs.Commit{}, err
+	}
+	for _, shard := range shards[:len(request.Train)] {
+		update.Groups = append(update.Groups, trainable(shard))
+	}
+	if commit.Report, err = a.Trainer.Train(ctx, update); err != nil {
+		return runs.Commit{}, lost(err)
+	}
+
+	commit.Time = time.Now().UTC()
+	commit.Seconds = commit.Time.Sub(parent.Time).Seconds()
+	winner, err := j.PutCommit(ctx, commit)
+	if err == nil && winner.Attempt != commit.Attempt {
+		err = store.DeleteAll(ctx, j.Store, folder)
+	}
+	a.Log.Info("finished a step", "run", j.Name, "agent", request.Agent, "step", request.Step, "won", winner.Attempt == commit.Attempt)
+	return winner, err
+}
+
+// describeStep returns all of a commit that is known before training. The shards are the request's, in its order.
+func describeStep(request StepRequest, parent runs.Commit, shards []runs.Shard) runs.Commit {
+	ids := func(groups []runs.Group) []string {
+		all := []string{}
+		for _, group := range groups {
+			all = append(all, group.ID)
+		}
+		return all
+	}
+	commit := runs.Commit{
+		Agent: request.Agent, Step: request.Step, Parent: parent.Hash, Attempt: strings.ToLower(rand.Text()[:12]),
+		Trained: ids(request.Train), Dropped: ids(request.Stale), Skipped: ids(request.Skipped),
+		Shards: map[string]string{}, Cursor: request.Cursor, Tally: rl.Tally{},
+	}
+	for _, shard := range shards {
+		commit.Shards[shard.ID], commit.Error = shard.SHA256, cmp.Or(shard.Error, commit.Error)
+		commit.Tally.Merge(shard.Tally)
+	}
+	for _, shard := range shards[:len(request.Train)] {
+		commit.Staleness += float64(parent.Step-shard.Version) / float64(len(request.Train))
+		for _, sample := range trainable(shard).Samples {
+			commit.CompletionTokens += len(sample.Tokens)
+		}
+	}
+	return commit
+}
+
+// trainable returns a shard's scored samples, as the IDs that were sampled.
+func trainable(shard runs.Shard) rl.Group {
+	group := rl.Group{Prompt: shard.Samples[0].PromptIDs, Temperature: shard.Samples[0].Temperature}
+	for _, s := range shard.Samples {
+		if s.Reward != nil && s.Weight != 0 {
+			group.Samples = append(group.Samples, rl.Sample{
+				Tokens: s.CompletionIDs, Logprobs: s.Logprobs, Mask: s.LossMask, Reward: *s.Reward, Advantage: s.Advantage, Weight: s.Weight,
+			})
+		}
+	}
+	return group
+}
+
+// PruneRequest names an agent's newest step.
+type PruneRequest struct {
+	Run   runs.Ref `json:"run"`
+	Agent string   `json:"agent"`
+	Step  int      `json:"step"`
+}
+
+// Prune removes the checkpoints that the run's settings do not keep.
+func (a *Activities) Prune(ctx context.Context, request PruneRequest) error {
+	j, err := a.job(ctx, request.Run, "")
+	if err != nil {
+		return err
+	}
+	return j.Prune(ctx, request.Agent, request.Step, j.Settings.Checkpoints, &a.cache)
+}

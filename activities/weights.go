@@ -1,0 +1,62 @@
+package activities
+
+import (
+	"context"
+	"io"
+	"maps"
+	"path/filepath"
+
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/runs"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// model returns the name under which this worker can load an agent's base model.
+// For a folder that is the user's own if it is here and unchanged, and otherwise the stored copy.
+func (a *Activities) model(ctx context.Context, j *job, agent string) (string, error) {
+	model := j.Models[agent]
+	if len(model.Files) == 0 {
+		return model.Name, nil
+	}
+	return store.Cached(&a.cache, j.Manifest.ID+model.Name, func() (string, int, error) {
+		if here, err := runs.DescribeModelFolder(model.Name); err == nil && maps.Equal(here, model.Files) {
+			return model.Name, 1, nil
+		}
+		folder, err := j.Unpack(ctx, model.Files, filepath.Join(a.Scratch, "models"))
+		return folder, 1, err
+	})
+}
+
+// version returns the step of an agent to sample from: an evaluation's own, or else the newest.
+func (a *Activities) version(ctx context.Context, j *job, agent string) (int, error) {
+	if j.eval != nil {
+		return j.eval.Versions[agent], nil
+	}
+	key := j.Manifest.ID + agent
+	seen, _ := a.heads.LoadOrStore(key, 0)
+	head, err := j.Head(ctx, agent, seen.(int))
+	if err == nil {
+		a.heads.Store(key, head)
+	}
+	return head, err
+}
+
+// weights describes one version of an agent. Only files that a commit names are ever read.
+func (a *Activities) weights(ctx context.Context, j *job, commit runs.Commit) (rl.Weights, error) {
+	model, err := a.model(ctx, j, commit.Agent)
+	lora := j.Settings.Agents[commit.Agent].Lora
+	weights := rl.Weights{Model: model, Rank: lora.Rank, Alpha: lora.Alpha}
+	// An evaluation may have swapped another model in, which the run's adapter does not fit.
+	if j.eval == nil || j.eval.Has(commit.Agent) {
+		weights.Checksum, weights.Open = commit.Weights.SHA256, opener(ctx, j, commit.Weights)
+	}
+	return weights, err
+}
+
+func opener(ctx context.Context, j *job, file store.File) func() (io.ReadCloser, error) {
+	if file.Key == "" {
+		return nil
+	}
+	// Other requests may be waiting for the same weights, so the read outlives this one's context.
+	return func() (io.ReadCloser, error) { return store.OpenFile(context.WithoutCancel(ctx), j.Store, file) }
+}

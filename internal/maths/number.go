@@ -1,0 +1,169 @@
+package maths
+
+import (
+	"hash/fnv"
+	"math"
+	"math/big"
+	"math/cmplx"
+)
+
+const (
+	// points is how many assignments of its variables an expression is evaluated at.
+	points = 4
+	// A rational with more bits than this is kept only approximately.
+	exactBits = 4096
+	tolerance = 1e-9
+)
+
+// number is an expression's value at each point, and its exact value while that is one rational.
+type number struct {
+	at    [points]complex128
+	exact *big.Rat
+}
+
+func constant(value complex128) number {
+	return number{at: [points]complex128{value, value, value, value}}
+}
+
+func rational(value *big.Rat) number {
+	approximate, _ := value.Float64()
+	n := constant(complex(approximate, 0))
+	if value.Num().BitLen()+value.Denom().BitLen() <= exactBits {
+		n.exact = value
+	}
+	return n
+}
+
+func integer(value int64) number { return rational(big.NewRat(value, 1)) }
+
+// variable gives a name values of its own, of which the last is negative, so that |x| is not x.
+func variable(name string) (n number) {
+	digest := fnv.New32a()
+	for i := range n.at {
+		digest.Write([]byte(name + "#point"))
+		n.at[i] = complex(0.4+1.5*float64(digest.Sum32())/(1<<32), 0)
+	}
+	n.at[points-1] = complex(-real(n.at[points-1]), 0)
+	return n
+}
+
+func (n number) each(f func(complex128) complex128) (result number) {
+	for i, value := range n.at {
+		result.at[i] = f(value + 0) // adding 0 clears a negative zero, which would flip a root's sign
+	}
+	return result
+}
+
+func combine(a, b number, approximate func(x, y complex128) complex128, exact func(z, x, y *big.Rat) *big.Rat) (result number) {
+	if a.exact != nil && b.exact != nil && exact != nil {
+		return rational(exact(new(big.Rat), a.exact, b.exact))
+	}
+	for i := range result.at {
+		result.at[i] = approximate(a.at[i]+0, b.at[i]+0)
+	}
+	return result
+}
+
+func (n number) plus(other number) number {
+	return combine(n, other, func(x, y complex128) complex128 { return x + y }, (*big.Rat).Add)
+}
+
+func (n number) negated() number {
+	if n.exact != nil {
+		return rational(new(big.Rat).Neg(n.exact))
+	}
+	return n.each(func(x complex128) complex128 { return -x })
+}
+
+func (n number) times(other number) number {
+	return combine(n, other, func(x, y complex128) complex128 { return x * y }, (*big.Rat).Mul)
+}
+
+func (n number) over(other number) number {
+	if other.at[0] == 0 {
+		return constant(cmplx.NaN())
+	}
+	return combine(n, other, func(x, y complex128) complex128 { return x / y }, (*big.Rat).Quo)
+}
+
+// whole returns the number as an integer, if it is a small one.
+func (n number) whole() (int64, bool) {
+	if n.exact == nil || !n.exact.IsInt() || n.exact.Num().BitLen() > 16 {
+		return 0, false
+	}
+	return n.exact.Num().Int64(), true
+}
+
+func (n number) power(exponent number) number {
+	if e, ok := exponent.whole(); ok && n.exact != nil && n.exact.Sign() != 0 {
+		size := big.NewInt(max(e, -e))
+		if int64(n.exact.Num().BitLen()+n.exact.Denom().BitLen()-1)*size.Int64() <= 2*exactBits {
+			raised := new(big.Rat).SetFrac(new(big.Int).Exp(n.exact.Num(), size, nil), new(big.Int).Exp(n.exact.Denom(), size, nil))
+			if e < 0 {
+				raised.Inv(raised)
+			}
+			return rational(raised)
+		}
+	}
+	return combine(n, exponent, func(x, y complex128) complex128 {
+		if raised := cmplx.Pow(x, y); !cmplx.IsNaN(x+y) && !cmplx.IsInf(raised) && (raised != 0 || x == 0) {
+			return raised
+		}
+		return cmplx.NaN() // too large or too small to tell from another
+	}, nil)
+}
+
+// root takes the real root of a negative number where there is one.
+func (n number) root(degree number) number {
+	if d, ok := degree.whole(); ok && d%2 == 1 && n.exact != nil && n.exact.Sign() < 0 {
+		return n.negated().root(degree).negated()
+	}
+	return n.power(integer(1).over(degree))
+}
+
+func (n number) factorial() number {
+	if k, ok := n.whole(); ok && k >= 0 && k <= 400 {
+		return rational(new(big.Rat).SetInt(new(big.Int).MulRange(1, k)))
+	}
+	return n.each(func(x complex128) complex128 {
+		if gamma := math.Gamma(real(x) + 1); !math.IsInf(gamma, 0) {
+			return complex(gamma, 0)
+		}
+		return cmplx.NaN()
+	})
+}
+
+func (n number) equals(other number) bool {
+	if n.exact != nil && other.exact != nil {
+		return n.exact.Cmp(other.exact) == 0
+	}
+	for i, x := range n.at {
+		y := other.at[i]
+		// Rounding leaves sin(pi) near 0 but not at it, where a relative test cannot hold.
+		nearZero := (x == 0 || y == 0) && cmplx.Abs(x-y) < 1e-14
+		if x != y && !nearZero && (cmplx.IsInf(x-y) || !(cmplx.Abs(x-y) <= tolerance*cmplx.Abs(y))) {
+			return false
+		}
+	}
+	return true
+}
+
+var functions = map[string]func(complex128) complex128{
+	"sin": cmplx.Sin, "cos": cmplx.Cos, "tan": cmplx.Tan, "cot": cmplx.Cot,
+	"sec":    func(x complex128) complex128 { return 1 / cmplx.Cos(x) },
+	"csc":    func(x complex128) complex128 { return 1 / cmplx.Sin(x) },
+	"arcsin": cmplx.Asin, "arccos": cmplx.Acos, "arctan": cmplx.Atan,
+	"ln": cmplx.Log, "log": cmplx.Log10, "exp": cmplx.Exp,
+	"abs": func(x complex128) complex128 { return complex(cmplx.Abs(x), 0) },
+}
+
+var constants = map[string]complex128{
+	"pi": math.Pi, "e": math.E, "i": 1i,
+	"infty": complex(math.Inf(1), 0), "infinity": complex(math.Inf(1), 0), "inf": complex(math.Inf(1), 0),
+}
+
+// isName reports whether a word has a meaning in mathematics, with or without a backslash.
+func isName(word string) bool {
+	_, isConstant := constants[word]
+	return functions[word] != nil || word == "sqrt" || isConstant && len(word) > 1
+}

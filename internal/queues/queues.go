@@ -1,0 +1,50 @@
+// Package queues names what marsflow has on a Temporal server: task queues and workflows.
+package queues
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/marsflow/marsflow/internal/runs"
+)
+
+// The task queues that are the same for every agent. Only a worker that allows user code polls UserCode.
+const (
+	Control  = "marsflow-control"
+	Tools    = "marsflow-tools"
+	UserCode = "marsflow-user-code"
+)
+
+const (
+	samplerQueue = "marsflow-sampler"
+	trainerQueue = "marsflow-trainer"
+)
+
+// Sampler returns the task queue for an agent's queue setting, which may be empty.
+func Sampler(queue string) string { return strings.TrimSuffix(samplerQueue+":"+queue, ":") }
+
+// Trainer returns the task queue for an agent's queue setting, which may be empty.
+func Trainer(queue string) string { return strings.TrimSuffix(trainerQueue+":"+queue, ":") }
+
+// Worker returns the command that serves a task queue.
+func Worker(taskQueue string) string {
+	if taskQueue == UserCode {
+		return "marsflow worker --pools tools --allow-user-code"
+	}
+	pool, queue, named := strings.Cut(strings.TrimPrefix(taskQueue, "marsflow-"), ":")
+	if named {
+		pool += " --queue " + queue
+	}
+	return "marsflow worker --pools " + pool
+}
+
+// RunID returns the ID of a run's workflow. The IDs of all its other workflows start with it.
+func RunID(run runs.Ref) string { return run.Name + "-" + run.ID }
+
+// EpisodeID returns the ID of an episode's workflow.
+func EpisodeID(run runs.Ref, episode int) string {
+	return fmt.Sprintf("%s/episode-%d", RunID(run), episode)
+}
+
+// EvalID returns the ID of an evaluation's workflow.
+func EvalID(run runs.Ref, eval string) string { return RunID(run) + "/eval-" + eval }

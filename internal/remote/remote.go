@@ -1,0 +1,139 @@
+// Package remote asks OpenAI-compatible servers for replies.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// The client retries 408, 429, 5xx and time-outs so many times, after the wait that Retry-After asks for.
+const retries = 4
+
+// ErrRejected means that the server refuses this request, though it may serve others: the prompt is too long, say.
+var ErrRejected = errors.New("the server rejected the request")
+
+// Request asks an agent for one reply.
+type Request struct {
+	Agent *config.Agent
+	Chat  rl.Chat
+	config.Drawing
+	Stop    []string
+	Seed    uint64
+	Timeout time.Duration // of one try
+}
+
+// Reply is what the server wrote. Its thinking, if any, comes first in <think> tags.
+type Reply struct {
+	Text   string
+	Tokens int
+	Stop   rl.StopReason
+}
+
+// Complete asks for a reply. An outage is a plain error, to be retried; a wrong key, address or model is the user's fault.
+func Complete(ctx context.Context, request Request) (Reply, error) {
+	agent := request.Agent
+	// The service is made alone, since a whole client would send OPENAI_API_KEY to any endpoint.
+	options := []option.RequestOption{
+		option.WithBaseURL(agent.Endpoint), option.WithHTTPClient(http.DefaultClient),
+		option.WithMaxRetries(retries), option.WithRequestTimeout(request.Timeout),
+	}
+	key := os.Getenv(agent.APIKeyEnv)
+	if key != "" {
+		options = append(options, option.WithAPIKey(key))
+	} else if agent.APIKeyEnv != "" {
+		return Reply{}, fault.Inputf("the variable %s, which holds the key for %s, is not set", agent.APIKeyEnv, agent.Endpoint)
+	}
+	if request.Chat.Thinking != nil {
+		options = append(options, option.WithJSONSet("chat_template_kwargs.enable_thinking", *request.Chat.Thinking))
+	}
+	service := openai.NewChatCompletionService(options...)
+	parameters := request.parameters()
+	completion, err := service.New(ctx, parameters)
+	if refusal, ok := errors.AsType[*openai.Error](err); ok && refusal.Param == "max_tokens" && refusal.Code == "unsupported_parameter" {
+		// OpenAI's reasoning models know only the newer name, and many other servers only the older.
+		parameters.MaxCompletionTokens, parameters.MaxTokens = parameters.MaxTokens, parameters.MaxCompletionTokens
+		completion, err = service.New(ctx, parameters)
+	}
+	if err != nil {
+		return Reply{}, explain(agent, key, err)
+	}
+	if len(completion.Choices) == 0 {
+		return Reply{}, fmt.Errorf("%s answered with no reply", agent.Endpoint)
+	}
+	return read(completion)
+}
+
+func (r Request) parameters() openai.ChatCompletionNewParams {
+	parameters := openai.ChatCompletionNewParams{
+		Model: r.Agent.Model, Temperature: openai.Float(r.Temperature), TopP: openai.Float(r.TopP),
+		MaxTokens: openai.Int(int64(r.MaxTokens)), Seed: openai.Int(int64(r.Seed >> 33)), // some servers take only 31 bits
+	}
+	parameters.Stop.OfStringArray = r.Stop
+	for _, message := range r.Chat.Messages {
+		turn := openai.UserMessage(message.Content)
+		switch message.Role {
+		case "system":
+			turn = openai.SystemMessage(message.Content)
+		case "assistant":
+			turn = openai.AssistantMessage(message.Content)
+		}
+		parameters.Messages = append(parameters.Messages, turn)
+	}
+	return parameters
+}
+
+func read(completion *openai.ChatCompletion) (Reply, error) {
+	choice := completion.Choices[0]
+	var extra struct {
+		ReasoningContent string `json:"reasoning_content"`
+		Reasoning        string `json:"reasoning"`
+	}
+	_ = json.Unmarshal([]byte(choice.Message.RawJSON()), &extra) // these fields are not standard, so any other shape means no thinking
+	reply := Reply{Text: choice.Message.Content, Tokens: int(completion.Usage.CompletionTokens), Stop: rl.StopEnd}
+	if thinking := cmp.Or(extra.ReasoningContent, extra.Reasoning); thinking != "" {
+		reply.Text = "<think>" + thinking + "</think>" + reply.Text
+	}
+	switch choice.FinishReason {
+	case "length":
+		reply.Stop = rl.StopLength
+	case "content_filter":
+		return Reply{}, fmt.Errorf("%w: its content filter ended the reply", ErrRejected)
+	case "abort", "error":
+		return Reply{}, fmt.Errorf("the server broke off the reply (%s)", choice.FinishReason)
+	}
+	return reply, nil
+}
+
+// explain sorts an error by what can be done about it. Servers echo keys, so it keeps the key out of the message.
+func explain(agent *config.Agent, key string, err error) error {
+	message, status := err.Error(), 0
+	if refusal, ok := errors.AsType[*openai.Error](err); ok {
+		status = refusal.StatusCode
+		message = fmt.Sprintf("%d %s %s", status, http.StatusText(status), cmp.Or(refusal.Message, refusal.RawJSON()))
+	}
+	if key != "" {
+		message = strings.ReplaceAll(message, key, "[key]")
+	}
+	message = fmt.Sprintf("%s at %s: %.400s", agent.Model, agent.Endpoint, message)
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
+		return fault.Inputf("%s; check the agent's endpoint, model and api_key_env", message)
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		return fmt.Errorf("%w: %s", ErrRejected, message)
+	}
+	return errors.New(message)
+}

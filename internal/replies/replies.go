@@ -1,0 +1,98 @@
+// Package replies reads what models write: their thinking, and their verdicts.
+package replies
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// WithoutThinking returns what a reply says after its thinking. The opening tag
+// may be missing, because some chat templates write it into the prompt.
+func WithoutThinking(reply string) string {
+	if end := strings.LastIndex(reply, "</think>"); end >= 0 {
+		reply = reply[end+len("</think>"):]
+	}
+	reply, _, _ = strings.Cut(reply, "<think>")
+	return strings.TrimSpace(reply)
+}
+
+// Verdict is what a report says of a solution. It is empty if that is not clear.
+type Verdict string
+
+// The clear verdicts.
+const (
+	Pass Verdict = "pass"
+	Fail Verdict = "fail"
+)
+
+var (
+	verdictLabel = regexp.MustCompile(`(?i)\bverdict\b`)
+	negations    = []string{"not", "isn't", "isnt", "aren't", "never", "nothing"}
+	softeners    = []string{"a", "the", "quite", "entirely", "fully", "completely", "be", "is"}
+	opposite     = map[Verdict]Verdict{Pass: Fail, Fail: Pass}
+)
+
+// ReadVerdict finds whole words, in any letter case. It reads the first line with
+// one after the last "verdict", and failing that the last line with one. A line that says both is unclear.
+func ReadVerdict(report string, passWords, failWords []string) Verdict {
+	report = WithoutThinking(report)
+	var phrases []phrase
+	for verdict, texts := range map[Verdict][]string{Pass: passWords, Fail: failWords} {
+		for _, text := range texts {
+			phrases = append(phrases, phrase{wordsOf(text), verdict})
+		}
+	}
+	slices.SortFunc(phrases, func(a, b phrase) int { return cmp.Or(len(b.words)-len(a.words), cmp.Compare(a.verdict, b.verdict)) })
+
+	lines := strings.Split(report, "\n")
+	slices.Reverse(lines)
+	if labels := verdictLabel.FindAllStringIndex(report, -1); labels != nil {
+		lines = append(strings.Split(report[labels[len(labels)-1][0]:], "\n"), lines...)
+	}
+	for _, line := range lines {
+		switch found := verdictsIn(wordsOf(line), phrases); {
+		case found[Pass] && found[Fail]:
+			return ""
+		case found[Pass]:
+			return Pass
+		case found[Fail]:
+			return Fail
+		}
+	}
+	return ""
+}
+
+type phrase struct {
+	words   []string
+	verdict Verdict
+}
+
+// Runs of letters and digits are words. So is each other symbol that is no
+// punctuation, and each character of a script that is written without spaces.
+var wordPattern = regexp.MustCompile(`[\p{Han}\p{Hiragana}\p{Katakana}\p{So}]|[^\s\pP\pS\p{Han}\p{Hiragana}\p{Katakana}]+(?:'t\b)?|[.,;!?]`)
+
+func wordsOf(text string) []string {
+	return wordPattern.FindAllString(strings.Map(unicode.ToLower, strings.ReplaceAll(text, "’", "'")), -1)
+}
+
+func verdictsIn(words []string, longestFirst []phrase) map[Verdict]bool {
+	found := map[Verdict]bool{}
+	for i, negated := 0, false; i < len(words); i++ {
+		match := slices.IndexFunc(longestFirst, func(p phrase) bool {
+			return len(p.words) > 0 && slices.Equal(words[i:min(i+len(p.words), len(words))], p.words)
+		})
+		if match < 0 {
+			negated = slices.Contains(negations, words[i]) || negated && slices.Contains(softeners, words[i])
+			continue
+		}
+		verdict := longestFirst[match].verdict
+		if negated {
+			verdict = opposite[verdict]
+		}
+		found[verdict], negated, i = true, false, i+len(longestFirst[match].words)-1
+	}
+	return found
+}

@@ -1,0 +1,157 @@
+package workflows
+
+import (
+	"errors"
+	"fmt"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/marsflow/marsflow/activities"
+	"github.com/marsflow/marsflow/internal/queues"
+	"github.com/marsflow/marsflow/internal/runs"
+)
+
+// RunInput starts a run, or goes on with one. All else is read from the store.
+type RunInput struct {
+	Run runs.Ref `json:"run"`
+	// Indexed says that the server knows marsflow's search attributes.
+	Indexed bool `json:"indexed,omitempty"`
+	// HistoryEvents continues as new after so many events, if that is sooner than the server suggests.
+	HistoryEvents int `json:"history_events,omitempty"`
+
+	// These are carried by continue-as-new.
+	Progress *activities.Progress `json:"progress,omitempty"`
+	Drought  drought              `json:"drought,omitzero"`
+}
+
+// run is the state of the Run workflow.
+type run struct {
+	*activities.Progress
+	input   RunInput
+	drought drought
+
+	training map[string]int // the size of the batch that each agent is training on
+	starting int            // children whose start is not confirmed yet
+	chores   int            // prunings under way
+	watch    watch
+	shown    string
+
+	changed bool // there is something new to decide on
+	revised bool // the settings have changed
+	failure error
+}
+
+// Run starts episodes, gathers their groups into batches, and has each agent
+// trained and evaluated. It knows no recipe. Cancelling it stops the run, resumably.
+func Run(ctx workflow.Context, input RunInput) error {
+	r := &run{Progress: input.Progress, input: input, drought: input.Drought, training: map[string]int{}, watch: newWatch()}
+	work, stopWork := workflow.WithCancel(ctx)
+	err := r.drive(work)
+	if workflow.IsContinueAsNewError(err) {
+		return err
+	}
+	stopWork()
+	return r.end(ctx, err)
+}
+
+func (r *run) drive(ctx workflow.Context) error {
+	if err := workflow.SetQueryHandler(ctx, ChildrenQuery, func() ([]string, error) { return r.children(), nil }); err != nil {
+		return err
+	}
+	if r.Progress == nil {
+		if err := r.load(ctx); err != nil {
+			return err
+		}
+	}
+	inbox := workflow.GetSignalChannel(ctx, newsSignal)
+	workflow.Go(ctx, r.checkOnTimer)
+	for {
+		for n := (news{}); inbox.ReceiveAsync(&n); n = (news{}) {
+			r.hear(n)
+		}
+		switch quiet := len(r.training) == 0 && r.starting == 0; {
+		case r.failure != nil:
+			return r.failure
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case r.revised && quiet:
+			return r.continueAsNew(ctx, nil)
+		case r.historyIsLong(ctx) && quiet:
+			return r.continueAsNew(ctx, r.Progress)
+		case r.Step() < r.Training.Steps:
+			r.schedule(ctx)
+		case len(r.Open) > 0 && quiet: // no step will need their groups
+			r.cancelEpisodes(ctx)
+			continue
+		case len(r.Evals) == 0 && quiet && r.chores == 0:
+			return r.pruneAll(ctx) // the last evaluation may have freed a checkpoint
+		}
+		r.show(ctx)
+		r.changed = false
+		_ = workflow.Await(ctx, func() bool { return r.changed || r.failure != nil || inbox.Len() > 0 }) // a cancellation is seen above
+	}
+}
+
+// load rebuilds the run from the store, and starts again whatever was open.
+func (r *run) load(ctx workflow.Context) (err error) {
+	if err := r.record(ctx, runs.Running, ""); err != nil {
+		return err
+	}
+	if r.Progress, err = call[*activities.Progress](ctx, queues.Control, "rebuild the run from the store", do.LoadRun, r.input.Run); err != nil {
+		return err
+	}
+	for _, id := range r.Evals {
+		r.startEval(ctx, id)
+	}
+	if r.Step() < r.Training.Steps {
+		for _, episode := range r.Open {
+			r.startEpisode(ctx, episode)
+		}
+	} else {
+		r.Open = nil
+	}
+	return nil
+}
+
+func (r *run) historyIsLong(ctx workflow.Context) bool {
+	info := workflow.GetInfo(ctx)
+	return info.GetContinueAsNewSuggested() || r.input.HistoryEvents > 0 && info.GetCurrentHistoryLength() >= r.input.HistoryEvents
+}
+
+// continueAsNew leaves the episodes in flight: they report to the workflow's ID. With no progress, it is loaded afresh.
+func (r *run) continueAsNew(ctx workflow.Context, progress *activities.Progress) error {
+	next := r.input
+	next.Progress, next.Drought = progress, r.drought
+	return workflow.NewContinueAsNewError(ctx, Run, next)
+}
+
+// end stops what is still running, and records why the run ended.
+func (r *run) end(ctx workflow.Context, cause error) error {
+	state, reason := runs.Completed, ""
+	if temporal.IsCanceledError(cause) || errors.Is(ctx.Err(), workflow.ErrCanceled) && cause != nil {
+		state, cause = runs.Stopped, workflow.ErrCanceled
+	} else if cause != nil {
+		state, reason = runs.Failed, Cause(cause)
+		cause = temporal.NewNonRetryableApplicationError(reason, "RunFailed", nil)
+	}
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	_ = workflow.Await(ctx, func() bool { return r.starting == 0 }) // it cannot be cancelled
+	cancelAll(ctx, r.children())
+	if err := r.record(ctx, state, reason); err != nil && cause == nil {
+		return err
+	}
+	return cause
+}
+
+func (r *run) record(ctx workflow.Context, state runs.State, reason string) error {
+	change := activities.StateChange{Run: r.input.Run, State: state, Reason: reason}
+	return perform(ctx, queues.Control, fmt.Sprint("record the run as ", state), do.RecordState, change)
+}
+
+// fail stops the run with the first cause that it is given.
+func (r *run) fail(err error) {
+	if r.failure == nil && err != nil && !temporal.IsCanceledError(err) {
+		r.failure = err
+	}
+}

@@ -1,0 +1,45 @@
+package workflows
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/marsflow/marsflow/internal/runs"
+)
+
+// mostFailures is how many groups in a row may fail before the run stops.
+const mostFailures = 24
+
+// drought counts the groups since the last one that could be trained on. A resumed run starts it afresh.
+type drought struct {
+	Counts   runs.Counts `json:"counts"`
+	Failures int         `json:"failures"` // in a row
+	Error    string      `json:"error,omitempty"`
+}
+
+// add counts a group, and returns a diagnosis once there is no point in going on.
+func (d *drought) add(group runs.Group, patience int) error {
+	if group.State == runs.Pending {
+		*d = drought{}
+		return nil
+	}
+	d.Counts.Add(group.State)
+	if d.Error = cmp.Or(group.Error, d.Error); group.State == runs.FailedGroup {
+		d.Failures++
+	} else {
+		d.Failures = 0
+	}
+	c := d.Counts
+	switch {
+	case d.Failures >= min(mostFailures, patience) || c.Sealed >= patience && c.Failed > c.Uniform:
+		return fmt.Errorf("no reply in %d of the last %d groups could be scored: %s", c.Failed, c.Sealed, d.Error)
+	case c.Sealed < patience:
+		return nil
+	case c.Uniform == 0:
+		return fmt.Errorf("none of the last %d groups was of a role that is trained: the Solver's replies may all be cut off, "+
+			"or the selection may find nothing to pick. Resuming tries as many again (training.patience)", c.Sealed)
+	}
+	return fmt.Errorf("none of the last %d groups could be trained on: in %d of them every reply got the same reward, so there is nothing to learn. "+
+		"The problems may be too hard or too easy, max_tokens too low, or the reward unable to read the replies. "+
+		"Resuming tries as many again (training.patience)", c.Sealed, c.Uniform)
+}

@@ -1,0 +1,149 @@
+package workflows
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/marsflow/marsflow/activities"
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/queues"
+	"github.com/marsflow/marsflow/internal/runs"
+)
+
+// While a long step holds up continue-as-new, no episode starts beyond this many events. Temporal's limit is 51,200.
+const crowdedHistory = 20_000
+
+// schedule starts the steps and episodes that are due.
+func (r *run) schedule(ctx workflow.Context) {
+	pausing := r.revised || r.historyIsLong(ctx)
+	switch {
+	case pausing && (len(r.training) == 0 || workflow.GetInfo(ctx).GetCurrentHistoryLength() > crowdedHistory):
+	case r.Training.Schedule == config.Lockstep:
+		r.scheduleLockstep(ctx)
+	default:
+		r.schedulePipelined(ctx, pausing)
+	}
+}
+
+// schedulePipelined trains an agent as soon as it has a batch, oldest groups first, while episodes go on.
+func (r *run) schedulePipelined(ctx workflow.Context, pausing bool) {
+	size, enough := r.Training.GroupsPerStep, false
+	for _, agent := range r.Agents {
+		var fresh, stale []runs.Group
+		for _, group := range agent.Waiting {
+			if agent.Step-group.Version > r.Training.MaxStaleness {
+				stale = append(stale, group)
+			} else {
+				fresh = append(fresh, group)
+			}
+		}
+		slices.SortStableFunc(fresh, func(a, b runs.Group) int { return a.Version - b.Version })
+		if r.training[agent.Name] == 0 && len(fresh) >= size && !pausing {
+			r.startStep(ctx, agent, fresh[:size], stale)
+		}
+		lastStep := r.training[agent.Name] > 0 && agent.Step+1 == r.Training.Steps
+		enough = enough || lastStep || len(fresh)-r.training[agent.Name] >= size
+	}
+	for !enough && len(r.Open) < r.Training.Episodes {
+		r.openEpisode(ctx)
+	}
+}
+
+// scheduleLockstep runs whole waves of episodes until some agent has a batch. Then every agent trains on all that it has.
+func (r *run) scheduleLockstep(ctx workflow.Context) {
+	if len(r.Open) > 0 || len(r.training) > 0 {
+		return
+	}
+	// A commit at this very cursor means that a restart came between two agents' steps.
+	due := slices.ContainsFunc(r.Agents, func(a *activities.AgentProgress) bool {
+		return len(a.Waiting) >= r.Training.GroupsPerStep || a.Cursor == r.Next
+	})
+	for _, agent := range r.Agents {
+		if due && len(agent.Waiting) > 0 {
+			r.startStep(ctx, agent, sortedByID(agent.Waiting), nil)
+		}
+	}
+	for len(r.training) == 0 && len(r.Open) < r.Training.Episodes {
+		r.openEpisode(ctx)
+	}
+}
+
+func sortedByID(groups []runs.Group) []runs.Group {
+	sorted := slices.Clone(groups)
+	slices.SortFunc(sorted, func(a, b runs.Group) int { return strings.Compare(a.ID, b.ID) })
+	return sorted
+}
+
+// startStep has an agent trained. Its groups stay waiting until a commit names them.
+func (r *run) startStep(ctx workflow.Context, agent *activities.AgentProgress, batch, stale []runs.Group) {
+	r.training[agent.Name] = len(batch)
+	request := activities.StepRequest{
+		Run: r.Plan.Run, Agent: agent.Name, Step: agent.Step + 1,
+		Train: batch, Stale: stale, Skipped: sortedByID(agent.Skipped), Cursor: r.Next,
+	}
+	workflow.Go(ctx, func(ctx workflow.Context) {
+		err := r.step(ctx, agent, request)
+		delete(r.training, agent.Name)
+		r.chores++
+		if r.changed = true; err == nil {
+			err = r.prune(ctx, agent)
+		}
+		r.chores--
+		r.changed = true
+		r.fail(err)
+	})
+}
+
+func (r *run) step(ctx workflow.Context, agent *activities.AgentProgress, request activities.StepRequest) error {
+	summary := fmt.Sprintf("%s, step %d: %d groups", agent.Name, request.Step, len(request.Train))
+	result, err := call[activities.StepResult](ctx, agent.Queue, summary, do.TrainStep, request)
+	if err != nil {
+		return err
+	}
+	furthest := request.Step > r.Step()
+	agent.Step, agent.Cursor, agent.Reward = request.Step, result.Cursor, result.Reward
+	r.settle(agent, result)
+	if !furthest || !r.EvalDue(agent.Step) {
+		return nil
+	}
+	id, err := call[string](ctx, queues.Control, fmt.Sprint("hold step ", agent.Step, " for evaluation"), do.RequestEval, activities.EvalStep{Run: r.Plan.Run, Step: agent.Step})
+	if err == nil {
+		r.Evals = append(r.Evals, id)
+		r.startEval(ctx, id)
+	}
+	return err
+}
+
+// settle lets go of the groups that a commit names. They are those of the
+// attempt that won, which may not be the ones that were asked for, nor even heard of yet.
+func (r *run) settle(agent *activities.AgentProgress, result activities.StepResult) {
+	named := map[string]bool{}
+	for _, id := range slices.Concat(result.Trained, result.Dropped, result.Skipped) {
+		named[id] = true
+		if episode := runs.EpisodeOf(id); (episode >= r.Next || slices.Contains(r.Open, episode)) && !slices.Contains(r.Seen[episode], id) {
+			r.Seen[episode] = append(r.Seen[episode], id)
+		}
+	}
+	isNamed := func(group runs.Group) bool { return named[group.ID] }
+	before := len(agent.Waiting)
+	agent.Waiting, agent.Skipped = slices.DeleteFunc(agent.Waiting, isNamed), slices.DeleteFunc(agent.Skipped, isNamed)
+	r.Counts.Trained, r.Counts.Stale = r.Counts.Trained+len(result.Trained), r.Counts.Stale+len(result.Dropped)
+	r.Counts.Pending -= before - len(agent.Waiting)
+}
+
+func (r *run) prune(ctx workflow.Context, agent *activities.AgentProgress) error {
+	request := activities.PruneRequest{Run: r.Plan.Run, Agent: agent.Name, Step: agent.Step}
+	return perform(ctx, queues.Control, "prune the checkpoints of "+agent.Name, do.Prune, request)
+}
+
+func (r *run) pruneAll(ctx workflow.Context) error {
+	for _, agent := range r.Agents {
+		if err := r.prune(ctx, agent); err != nil {
+			return err
+		}
+	}
+	return nil
+}
