@@ -11,6 +11,7 @@ import (
 
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/models/internal/device"
+	"github.com/marsflow/marsflow/models/internal/hub"
 	"github.com/marsflow/marsflow/models/internal/sampler"
 	"github.com/marsflow/marsflow/models/internal/trainer"
 	"github.com/marsflow/marsflow/models/internal/transformer"
@@ -47,6 +48,12 @@ func NewEngine(options Options) *Engine {
 
 // Plugin returns the XLA plugin that an engine would use, and whether it is installed yet.
 func Plugin() (name string, installed bool, err error) { return device.FindPlugin() }
+
+// Hub says where models are downloaded from, and where they are kept.
+func Hub() string {
+	h := hub.FromEnvironment(nil)
+	return fmt.Sprintf("%s, filled from %s (token: %t, offline: %t)", h.Cache, h.Endpoint, h.Token != "", h.Offline)
+}
 
 // Device opens the device, installing its plugin if need be, and describes it.
 func (e *Engine) Device(ctx context.Context) (string, error) {

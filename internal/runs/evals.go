@@ -72,6 +72,11 @@ func (r *Run) RequestEval(ctx context.Context, request EvalRequest) (EvalRequest
 	return request, nil
 }
 
+// WithdrawEval lets go of the versions that an unfinished evaluation holds. What it has stored stays, for the same request to find.
+func (r *Run) WithdrawEval(ctx context.Context, id string) error {
+	return r.Store.Delete(ctx, requestsFolder+id+".json")
+}
+
 // EvalRequest reads a request.
 func (r *Run) EvalRequest(ctx context.Context, id string) (EvalRequest, error) {
 	return store.ReadJSON[EvalRequest](ctx, r.Store, requestsFolder+id+".json")

@@ -2,7 +2,9 @@ package runs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/marsflow/marsflow/internal/store"
@@ -27,14 +29,59 @@ type Event struct {
 	Time   time.Time `json:"time"`
 	State  State     `json:"state"`
 	Reason string    `json:"reason,omitempty"`
+
+	// When a run ends, these vouch for what nothing else names yet: each agent's
+	// last commit, and the shards of open episodes. They hold checksums by key.
+	Files map[string]string `json:"files,omitempty"`
 }
 
 func eventKey(number int) string { return fmt.Sprintf("events/%06d.json", number) }
 
 // Record adds an event.
-func (r *Run) Record(ctx context.Context, state State, reason string) error {
-	_, err := appendJSON(ctx, r, eventKey, Event{time.Now().UTC(), state, reason})
+func (r *Run) Record(ctx context.Context, state State, reason string) (err error) {
+	event := Event{Time: time.Now().UTC(), State: state, Reason: reason}
+	if state != Running {
+		// Damage must not keep the run's end from being recorded. An audit will find it.
+		if event.Files, err = r.looseEnds(ctx); err != nil && !errors.Is(err, store.ErrDamaged) {
+			return err
+		}
+	}
+	_, err = appendJSON(ctx, r, eventKey, event)
 	return err
+}
+
+func (r *Run) looseEnds(ctx context.Context) (map[string]string, error) {
+	files := map[string]string{}
+	versions, _, err := r.VersionsAt(ctx, -1)
+	if err != nil {
+		return nil, err
+	}
+	for agent, step := range versions {
+		commit, err := r.Commit(ctx, agent, step)
+		if err != nil {
+			return nil, err
+		} else if step > 0 {
+			files[commitKey(agent, step)] = commit.Hash
+		}
+	}
+	open, err := r.Store.Folders(ctx, "work/")
+	if err != nil {
+		return nil, err
+	}
+	ids, err := readAll(ctx, open, func(ctx context.Context, episode string) ([]string, error) {
+		return r.Training().GroupIDs(ctx, episode+"/")
+	})
+	if err != nil {
+		return nil, err
+	}
+	groups, err := r.Training().Groups(ctx, slices.Concat(ids...))
+	if err != nil {
+		return nil, err
+	}
+	for _, group := range groups {
+		files[r.Training().shardKey(group.ID)] = group.SHA256
+	}
+	return files, nil
 }
 
 // LastEvent returns the run's stored state.

@@ -31,8 +31,12 @@ func DescribeFile(path string) (store.File, error) {
 	defer file.Close()
 	digest := sha256.New()
 	_, err = io.Copy(digest, file)
-	sum := hex.EncodeToString(digest.Sum(nil))
-	return store.File{Key: "inputs/files/" + sum, SHA256: sum}, err
+	return InputFile(hex.EncodeToString(digest.Sum(nil))), err
+}
+
+// InputFile returns where a run keeps its copy of the file with a checksum.
+func InputFile(sha256 string) store.File {
+	return store.File{Key: "inputs/files/" + sha256, SHA256: sha256}
 }
 
 // DescribeModelFolder describes the files of a folder that a model is loaded from.

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/marsflow/marsflow/internal/control"
+	"github.com/marsflow/marsflow/internal/report"
+)
+
+func (a *app) train() *cobra.Command {
+	var t control.Training
+	var dryRun bool
+	command := &cobra.Command{
+		Use:     "train FILE",
+		Short:   "Start the run that a file describes, or go on with it",
+		Example: "  marsflow train examples/arithmetic.yaml --set training.steps=50",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			switch t.File = args[0]; {
+			case dryRun:
+				return a.printPreview(a.DryRun(command.Context(), t))
+			case t.Detach:
+				return a.printStatus(a.Train(command.Context(), t))
+			}
+			return a.printEnd(a.Train(command.Context(), t))
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&t.Name, "run", "", "the run's `name` (default: the file's name key, or else its own name)")
+	flags.StringArrayVar(&t.Set, "set", nil, "override a key of the file, as `KEY=VALUE`; may be repeated")
+	flags.BoolVar(&t.New, "new", false, "refuse to go on with an existing run")
+	flags.StringVar(&t.From, "from", "", "start from the weights, optimiser and place in the data of `RUN@STEP`")
+	flags.BoolVar(&t.Detach, "detach", false, "start the run and return; needs serve or --temporal")
+	flags.BoolVar(&dryRun, "dry-run", false, "check everything, print the settings and prompts, and stop")
+	a.budgetFlags(command)
+	return command
+}
+
+func (a *app) printPreview(preview control.Preview, err error) error {
+	if err != nil {
+		return err
+	}
+	settings, err := preview.Settings.YAML()
+	if err != nil {
+		return err
+	}
+	return a.print(preview, func(w io.Writer) {
+		fmt.Fprintf(w, "%s\n# %d problems to train on, and %d held out\n", report.Plain(settings), preview.Train.Count, preview.Eval.Count)
+		for _, agent := range preview.Settings.AgentNames() {
+			if model, local := preview.Models[agent]; local {
+				fmt.Fprintf(w, "# %s is %s\n", agent, report.Plain(model.Name))
+			}
+		}
+		if preview.Resumes {
+			fmt.Fprintf(w, "# The run %s exists, and would go on\n", preview.Settings.Name)
+		}
+		for _, prompt := range preview.Prompts {
+			fmt.Fprintf(w, "\n--- The %s's prompt (%d tokens) ---\n%s\n", prompt.Role, prompt.Tokens, report.Plain(prompt.Text))
+		}
+	})
+}

@@ -1,0 +1,68 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+
+	"github.com/marsflow/marsflow/internal/rewards"
+	"github.com/marsflow/marsflow/models"
+	"github.com/marsflow/marsflow/workers"
+)
+
+// Check is one finding of `doctor`.
+type Check struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Needed bool   `json:"needed"` // no run can start without it
+	Detail string `json:"detail"`
+}
+
+// Doctor looks at what a run needs, and installs the XLA plugin if it is missing.
+func (e *Env) Doctor(ctx context.Context) []Check {
+	var checks []Check
+	add := func(name string, needed bool, detail string, err error) {
+		if err != nil {
+			detail = err.Error()
+		}
+		checks = append(checks, Check{name, err == nil, needed, detail})
+	}
+	add("platform", true, fmt.Sprintf("%s/%s, %d cores, built with %s", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version()), nil)
+
+	python := cmp.Or(os.Getenv(rewards.PythonVariable), "python3")
+	version, err := exec.CommandContext(ctx, python, "--version").Output()
+	if err != nil {
+		err = fmt.Errorf("%w; python rewards need it: install Python 3, or set %s", err, rewards.PythonVariable)
+	}
+	add("python", false, strings.TrimSpace(string(version)), err)
+
+	device, err := e.engine().Device(ctx)
+	plugin, _, _ := models.Plugin() // any error is in err too
+	add("XLA plugin", true, plugin, err)
+	if err == nil {
+		add("device", true, device, nil)
+	}
+	add("model cache", true, models.Hub(), nil)
+
+	root, err := e.openStore(ctx)
+	if err == nil {
+		err = e.checkStore(ctx, root)
+	}
+	add("store", true, e.storeLocation()+" can be written, and honours put-if-absent", err)
+
+	s, err := e.dialShared(ctx, nil)
+	detail := "each run starts a private server, with its UI"
+	if s != nil {
+		defer s.close()
+		detail = fmt.Sprintf("%s answers; the namespace is %s", s.address, s.namespace)
+	} else if err == nil && !workers.HasServer {
+		err = errors.New("this build has no server of its own; name one with --temporal")
+	}
+	add("temporal", true, detail, err)
+	return checks
+}

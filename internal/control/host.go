@@ -1,0 +1,148 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
+
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/runs"
+	"github.com/marsflow/marsflow/internal/store"
+	"github.com/marsflow/marsflow/workers"
+)
+
+// connect finds the server to work on. With none to share, it starts a private one, under a name that is its lock.
+func (e *Env) connect(ctx context.Context, name string, detach bool) (*session, error) {
+	busy := fault.Inputf("%s is already running in another process; follow it with: marsflow wait %[1]s", name)
+	if held(e.privateFolder(name)) {
+		return nil, busy
+	}
+	if s, err := e.dialShared(ctx, nil); s != nil || err != nil {
+		return s, err
+	} else if detach {
+		return nil, fault.Inputf("--detach needs a Temporal server that outlives this command: run `marsflow serve --pools control,sampler,trainer,tools` first, or give --temporal")
+	}
+	s, err := startServer(ctx, e.privateFolder(name), true, "", nil)
+	if errors.Is(err, errTaken) {
+		err = busy
+	}
+	return s, err
+}
+
+// host starts every pool in this process, if that is where the server is, and loads the models first so that downloads show.
+func (e *Env) host(ctx context.Context, s *session, root store.Store, setup runs.Setup) error {
+	if !s.hosted {
+		return nil
+	}
+	var queues []string
+	for _, name := range setup.Settings.AgentNames() {
+		queues = append(queues, setup.Settings.Agents[name].Queue)
+		// A folder is loaded by the first activity, which may need the store's copy of it.
+		if model, local := setup.Models[name]; local && len(model.Files) == 0 {
+			if err := e.engine().Load(ctx, model.Name); err != nil {
+				return err
+			}
+		}
+	}
+	slices.Sort(queues)
+	_, err := e.startPools(s, root, Pools{workers.Pools(), slices.Compact(queues), true}, nil)
+	return err
+}
+
+// Pools says what a process works on.
+type Pools struct {
+	Names         []string
+	Queues        []string
+	AllowUserCode bool
+}
+
+func (e *Env) startPools(s *session, root store.Store, pools Pools, logger *slog.Logger) (*workers.Workers, error) {
+	running, err := workers.Start(s, workers.Options{
+		Pools: pools.Names, Queues: pools.Queues, AllowUserCode: pools.AllowUserCode, BatchRows: e.BatchRows,
+		Store: root, Sampler: e.engine(), Trainer: e.engine(), Scratch: filepath.Join(e.Home, "copies"), Log: logger,
+	})
+	if err == nil {
+		s.closers = append(s.closers, running.Stop)
+	}
+	return running, err
+}
+
+func (p Pools) check() error {
+	for _, queue := range p.Queues {
+		if err := config.CheckName(queue); err != nil {
+			return err
+		}
+	}
+	return workers.CheckPools(p.Names)
+}
+
+// Work runs pools against a server until the context ends.
+func (e *Env) Work(ctx context.Context, pools Pools, logger *slog.Logger) error {
+	if err := pools.check(); err != nil {
+		return err
+	}
+	s, err := e.dialShared(ctx, quiet(logger))
+	if err != nil {
+		return err
+	} else if s == nil {
+		return fault.Inputf("a worker needs a Temporal server: give --temporal, or run `marsflow serve` with the same --home")
+	}
+	defer s.close()
+	return e.work(ctx, s, pools, logger)
+}
+
+// Serve runs a lasting Temporal server with its UI, and any pools, until the context ends.
+func (e *Env) Serve(ctx context.Context, listen string, pools Pools, logger *slog.Logger, ready func(workers.Server)) error {
+	if err := pools.check(); err != nil {
+		return err
+	}
+	s, err := startServer(ctx, e.serveFolder(), false, listen, quiet(logger))
+	if errors.Is(err, errTaken) {
+		return fault.Inputf("marsflow serve is already running in the home %s", e.Home)
+	} else if err != nil {
+		return err
+	}
+	defer s.close()
+	ready(workers.Server{Address: s.address, UI: s.ui})
+	if len(pools.Names) == 0 {
+		<-ctx.Done()
+		return nil
+	}
+	return e.work(ctx, s, pools, logger)
+}
+
+func (e *Env) work(ctx context.Context, s *session, pools Pools, logger *slog.Logger) error {
+	root, err := e.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	if err := e.checkStore(ctx, root); err != nil {
+		return err
+	}
+	s.indexed(ctx)
+	running, err := e.startPools(s, root, pools, logger)
+	if err != nil {
+		return err
+	}
+	logger.Info("working", "pools", pools.Names, "queues", pools.Queues, "store", e.storeLocation(), "temporal", s.address)
+	select {
+	case <-ctx.Done():
+		logger.Info("stopping")
+		return nil
+	case err := <-running.Failed():
+		return err
+	}
+}
+
+// quiet keeps only the warnings and errors of Temporal's SDK.
+func quiet(logger *slog.Logger) *slog.Logger { return slog.New(warningsOnly{logger.Handler()}) }
+
+type warningsOnly struct{ slog.Handler }
+
+func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+func (h warningsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return warningsOnly{h.Handler.WithAttrs(attrs)}
+}

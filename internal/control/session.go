@@ -1,0 +1,182 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gofrs/flock"
+	"go.temporal.io/api/operatorservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
+	"go.temporal.io/sdk/log"
+
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/workers"
+	"github.com/marsflow/marsflow/workflows"
+)
+
+// uiVariable gives the URL of the web UI of a server that is not ours, for links.
+const uiVariable = "MARSFLOW_UI_URL"
+
+// session is a connection to a Temporal server.
+type session struct {
+	client.Client
+	address, namespace, ui string
+	folder                 string // in the home, if the server is one of ours
+	private                bool   // the server ends with the command that started it
+	hosted                 bool   // the server and all pools run in this process
+	closers                []func()
+}
+
+func (s *session) close() {
+	for _, release := range slices.Backward(s.closers) {
+		release()
+	}
+}
+
+// link returns a workflow's page in the web UI, if it is known where that is.
+func (s *session) link(workflowID string) string {
+	if s.ui == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s/namespaces/%s/workflows/%s", s.ui, s.namespace, url.PathEscape(workflowID))
+}
+
+const privateName = "private"
+
+// A server of ours has a folder in the home, with a lock that it holds while it runs, and its address.
+func (e *Env) serveFolder() string           { return filepath.Join(e.Home, "serve") }
+func (e *Env) privateFolder(n string) string { return filepath.Join(e.Home, privateName, n) }
+func lockIn(folder string) *flock.Flock      { return flock.New(filepath.Join(folder, "lock")) }
+func addressFile(folder string) string       { return filepath.Join(folder, "server.json") }
+
+// held reports whether a server is running in a folder.
+func held(folder string) bool {
+	lock := lockIn(folder)
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+var errTaken = errors.New("its lock is taken")
+
+// startServer runs a server in a folder of the home, and connects to it. A fresh one starts empty.
+func startServer(ctx context.Context, folder string, fresh bool, listen string, logger *slog.Logger) (s *session, err error) {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return nil, fault.Inputf("the home folder cannot be used: %w", err)
+	}
+	lock := lockIn(folder)
+	waiting, cancel := context.WithTimeout(ctx, time.Second) // `status` takes the lock for an instant
+	defer cancel()
+	if got, err := lock.TryLockContext(waiting, 50*time.Millisecond); !got {
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = errTaken
+		}
+		return nil, err
+	}
+	database := filepath.Join(folder, "temporal")
+	opened := &session{closers: []func(){func() { _ = lock.Close() }}}
+	defer func() {
+		if err != nil {
+			opened.close()
+		}
+	}()
+	if fresh {
+		opened.closers = append(opened.closers, func() { _ = os.RemoveAll(database) })
+		err = os.RemoveAll(database)
+	}
+	if err := errors.Join(err, os.RemoveAll(addressFile(folder)), os.MkdirAll(database, 0o777)); err != nil {
+		return nil, err
+	}
+	server, err := workers.StartServer(workers.ServerOptions{Database: filepath.Join(database, "temporal.db"), Listen: listen, UI: true})
+	if err != nil {
+		return nil, err
+	}
+	opened.closers = append(opened.closers, server.Stop, func() { _ = os.Remove(addressFile(folder)) })
+	data, _ := json.Marshal(server) // two strings
+	if err := os.WriteFile(addressFile(folder), data, 0o666); err != nil {
+		return nil, err
+	}
+	if s, err = dialOurs(ctx, folder, logger); err == nil {
+		s.hosted, s.closers = true, append(opened.closers, s.closers...)
+	}
+	return s, err
+}
+
+// dialOurs connects to the server in a folder of the home, and returns nil if none runs there.
+func dialOurs(ctx context.Context, folder string, logger *slog.Logger) (*session, error) {
+	for held(folder) {
+		var server workers.Server
+		if data, _ := os.ReadFile(addressFile(folder)); json.Unmarshal(data, &server) == nil {
+			s, err := dial(ctx, client.Options{HostPort: server.Address, Namespace: workers.Namespace}, server.UI, logger)
+			if err == nil {
+				s.folder, s.private = folder, filepath.Base(filepath.Dir(folder)) == privateName
+				return s, nil
+			}
+		}
+		if err := pause(ctx, 100*time.Millisecond); err != nil { // it is starting, or ending
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+// dialShared connects to the server that --temporal names or that `serve` runs, and returns nil if there is neither.
+func (e *Env) dialShared(ctx context.Context, logger *slog.Logger) (*session, error) {
+	if e.Temporal == "" {
+		return dialOurs(ctx, e.serveFolder(), logger)
+	}
+	options, err := envconfig.LoadDefaultClientOptions()
+	if err != nil {
+		return nil, fault.Inputf("Temporal's settings: %w", err)
+	}
+	options.HostPort = e.Temporal
+	return dial(ctx, options, os.Getenv(uiVariable), logger)
+}
+
+func dial(ctx context.Context, options client.Options, ui string, logger *slog.Logger) (*session, error) {
+	options.Namespace = cmp.Or(options.Namespace, client.DefaultNamespace)
+	options.Logger = log.NewStructuredLogger(cmp.Or(logger, slog.New(slog.DiscardHandler)))
+	c, err := client.DialContext(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("no Temporal server answers at %s: %w", options.HostPort, err)
+	}
+	return &session{Client: c, address: options.HostPort, namespace: options.Namespace, ui: ui, closers: []func(){c.Close}}, nil
+}
+
+// indexed reports whether the server knows our search attributes. It asks for any
+// that are missing, for later runs: a server takes a while to use a new one, and may refuse.
+func (s *session) indexed(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	known, err := s.OperatorService().ListSearchAttributes(ctx, &operatorservice.ListSearchAttributesRequest{Namespace: s.namespace})
+	if err != nil {
+		return false
+	}
+	missing := workflows.SearchAttributes()
+	for name := range known.GetCustomAttributes() {
+		delete(missing, name)
+	}
+	if len(missing) > 0 {
+		_, _ = s.OperatorService().AddSearchAttributes(ctx, &operatorservice.AddSearchAttributesRequest{Namespace: s.namespace, SearchAttributes: missing})
+	}
+	return len(missing) == 0
+}
+
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(length):
+		return nil
+	}
+}

@@ -1,0 +1,77 @@
+package workers
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+const (
+	heartbeatEvery = 2 * time.Second
+	// Damage and NaN get a few tries, since a flaky link or device can look like either.
+	suspectTries = 3
+)
+
+// supervisor gives every activity its heartbeat, and decides which of its errors are worth another try.
+type supervisor struct {
+	interceptor.WorkerInterceptorBase
+}
+
+func (*supervisor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
+	return around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+		beating, stop := context.WithCancel(ctx)
+		defer stop()
+		go beat(beating)
+		result, err := next.ExecuteActivity(ctx, input)
+		return result, classify(ctx, err)
+	})
+}
+
+func beat(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(heartbeatEvery):
+			activity.RecordHeartbeat(ctx)
+		}
+	}
+}
+
+func classify(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case fault.IsInput(err):
+		return temporal.NewNonRetryableApplicationError(err.Error(), "BadInput", nil)
+	case errors.Is(err, rl.ErrNotFinite) && activity.GetInfo(ctx).Attempt >= suspectTries:
+		return temporal.NewNonRetryableApplicationError(err.Error()+"; nothing was committed. Start from an earlier step (--from) with a lower learning rate", "NotFinite", nil)
+	case errors.Is(err, store.ErrDamaged) && activity.GetInfo(ctx).Attempt >= suspectTries:
+		return temporal.NewNonRetryableApplicationError(err.Error()+"; marsflow audit lists all that is damaged", "Damaged", nil)
+	}
+	return temporal.NewApplicationError(err.Error(), "Retrying")
+}
+
+// inbound is an interceptor that is one function.
+type inbound struct {
+	interceptor.ActivityInboundInterceptorBase
+	execute func(context.Context, *interceptor.ExecuteActivityInput) (any, error)
+}
+
+func around(next interceptor.ActivityInboundInterceptor, execute func(context.Context, *interceptor.ExecuteActivityInput) (any, error)) *inbound {
+	return &inbound{interceptor.ActivityInboundInterceptorBase{Next: next}, execute}
+}
+
+func (i *inbound) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+	return i.execute(ctx, input)
+}

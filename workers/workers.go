@@ -1,0 +1,159 @@
+// Package workers wires the real parts together: the pools that run workflows and
+// activities, and the Temporal server that can run in the same process.
+package workers
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/worker"
+
+	"github.com/marsflow/marsflow/activities"
+	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/queues"
+	"github.com/marsflow/marsflow/internal/rewards"
+	"github.com/marsflow/marsflow/internal/store"
+	"github.com/marsflow/marsflow/workflows"
+)
+
+// The pools. Each polls task queues of its own.
+const (
+	Control = "control" // workflows, and small reads and writes of the store
+	Sampler = "sampler"
+	Trainer = "trainer"
+	Tools   = "tools" // rewards
+)
+
+// Pools lists every pool.
+func Pools() []string { return []string{Control, Sampler, Trainer, Tools} }
+
+// stopTimeout is how long running activities get once their worker is told to stop. A spot machine gives 30 s.
+const stopTimeout = 20 * time.Second
+
+// Options says what a process works on, and with what.
+type Options struct {
+	Pools []string
+	// Queues are the values of agents.NAME.queue whose sampling and training it does. None stands for agents with no queue.
+	Queues        []string
+	AllowUserCode bool
+	BatchRows     int // replies that its sampler decodes at once; 64
+
+	Store   store.Store
+	Sampler activities.Sampler
+	Trainer activities.Trainer
+	Scratch string // a folder for local copies of stored files
+	Log     *slog.Logger
+}
+
+// Workers is a set of running pools.
+type Workers struct {
+	running []worker.Worker
+	graders rewards.Graders
+	failed  chan error
+}
+
+// CheckPools refuses a list of pools with an unknown one.
+func CheckPools(pools []string) error {
+	for _, pool := range pools {
+		if !slices.Contains(Pools(), pool) {
+			return fault.Inputf("there is no pool %q; there are: %s", pool, strings.Join(Pools(), ", "))
+		}
+	}
+	return nil
+}
+
+// Start starts polling.
+func Start(c client.Client, options Options) (*Workers, error) {
+	if err := CheckPools(options.Pools); err != nil {
+		return nil, err
+	}
+	w := &Workers{failed: make(chan error, 1)}
+	a := &activities.Activities{
+		Store: options.Store, Sampler: options.Sampler, Trainer: options.Trainer, Graders: &w.graders,
+		Log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), Scratch: options.Scratch, AllowUserCode: options.AllowUserCode,
+	}
+	for _, p := range pollersOf(a, options) {
+		if err := w.start(c, p); err != nil {
+			w.Stop()
+			return nil, fmt.Errorf("polling the task queue %s: %w", p.queue, err)
+		}
+	}
+	return w, nil
+}
+
+// poller is what serves one task queue.
+type poller struct {
+	queue      string
+	options    worker.Options
+	activities []any
+}
+
+func pollersOf(a *activities.Activities, options Options) (pollers []poller) {
+	add := func(pool, queue string, limits worker.Options, all ...any) {
+		if slices.Contains(options.Pools, pool) {
+			pollers = append(pollers, poller{queue, limits, all})
+		}
+	}
+	slots := func(count int) worker.Options { return worker.Options{MaxConcurrentActivityExecutionSize: count} }
+	add(Control, queues.Control, slots(64),
+		a.LoadRun, a.RecordState, a.Check, a.EndEpisode, a.Prune, a.RequestEval, a.LoadEval, a.PageDone, a.EndPage, a.EndEval)
+	add(Tools, queues.Tools, slots(32), a.SealAnswers, a.SealReports, a.SealCorrections)
+	if options.AllowUserCode {
+		add(Tools, queues.UserCode, slots(8), a.SealAnswers, a.SealReports, a.SealCorrections)
+	}
+	if len(options.Queues) == 0 {
+		options.Queues = []string{""}
+	}
+	for _, queue := range options.Queues {
+		rows := newRowSlots(cmp.Or(options.BatchRows, 64))
+		add(Sampler, queues.Sampler(queue), worker.Options{Tuner: rows.tuner(), Interceptors: []interceptor.WorkerInterceptor{rows}}, a.Generate)
+		add(Trainer, queues.Trainer(queue), slots(1), a.TrainStep)
+	}
+	return pollers
+}
+
+func (w *Workers) start(c client.Client, p poller) error {
+	p.options.Interceptors = append(p.options.Interceptors, &supervisor{})
+	p.options.DisableWorkflowWorker = p.queue != queues.Control
+	p.options.WorkerStopTimeout, p.options.MaxHeartbeatThrottleInterval = stopTimeout, heartbeatEvery
+	p.options.DeadlockDetectionTimeout = 8 * time.Second // the default 1 s is soon spent on cores that a model is using
+	p.options.StickyScheduleToStartTimeout = 3 * time.Second
+	p.options.OnFatalError = func(err error) {
+		select {
+		case w.failed <- err:
+		default:
+		}
+	}
+	polling := worker.New(c, p.queue, p.options)
+	if p.queue == queues.Control {
+		workflows.Register(polling)
+	}
+	for _, activity := range p.activities {
+		polling.RegisterActivity(activity)
+	}
+	if err := polling.Start(); err != nil {
+		return err
+	}
+	w.running = append(w.running, polling)
+	return nil
+}
+
+// Failed delivers an error after which a pool has stopped polling, such as a namespace that is gone.
+func (w *Workers) Failed() <-chan error { return w.failed }
+
+// Stop ends the pools. Samplers first save what they have decoded.
+func (w *Workers) Stop() {
+	var stopping sync.WaitGroup
+	for _, polling := range w.running {
+		stopping.Go(polling.Stop)
+	}
+	stopping.Wait()
+	w.graders.Close()
+}
