@@ -60,7 +60,7 @@ type Pools struct {
 }
 
 func (e *Env) startPools(s *session, root store.Store, pools Pools, logger *slog.Logger) (*workers.Workers, error) {
-	running, err := workers.Start(s, workers.Options{
+	running, err := workers.Start(s.Client, workers.Options{
 		Pools: pools.Names, Queues: pools.Queues, AllowUserCode: pools.AllowUserCode, BatchRows: e.BatchRows,
 		Store: root, Sampler: e.engine(), Trainer: e.engine(), Scratch: filepath.Join(e.Home, "copies"), Log: logger,
 	})

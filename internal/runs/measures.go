@@ -85,7 +85,7 @@ func Warnings(recent rl.Tally, lastError string) []Warning {
 		}
 	}
 
-	const remedies = "Try solve_verify_correct.selection: balanced, a higher roles.verifier.temperature, loss.entropy: 0.01, or a larger model"
+	const remedies = "Try solve_verify_correct.selection: balanced if it is not set, a higher roles.verifier.temperature, loss.entropy: 0.01, or a larger model"
 	flagged, passed, silent := recent[WrongFlagged], recent[RightPassed], recent[NoVerdict]
 	// One kind of solution must be misjudged almost always, and the other must not show that the Verifier can tell them apart.
 	oneWay := func(missed, hit rl.Mean) bool {
@@ -98,6 +98,9 @@ func Warnings(recent rl.Tally, lastError string) []Warning {
 			"its prompt ask for one of solve_verify_correct.pass_words and fail_words", 100*silent.Value())
 	case oneWay(passed, flagged):
 		warn("verdicts", "the Verifier's verdicts have collapsed: it passes only %.0f%% of right solutions. %s", 100*passed.Value(), remedies)
+	case passed.Count < collapseReports/4 && flagged.Value() >= 0.98 && passed.Value() < 0.5:
+		// Adaptive selection can hide a collapse, by never showing the Verifier a solution that it should pass.
+		warn("verdicts", "the Verifier's verdicts may have collapsed: it flags everything, and is shown almost no right solution. %s", remedies)
 	case oneWay(flagged, passed):
 		warn("verdicts", "the Verifier's verdicts have collapsed: it flags only %.0f%% of wrong solutions. %s", 100*flagged.Value(), remedies)
 	}

@@ -1,0 +1,119 @@
+package rewards
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/marsflow/marsflow/datasets"
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/fault"
+)
+
+var problem = datasets.Problem{Question: "q", Answer: "a", Source: "set", Columns: map[string]json.RawMessage{"level": []byte("3")}}
+
+func pythonReward(t *testing.T, source string) (*Graders, Reward) {
+	reward := Reward{Reward: config.Reward{Kind: config.Python, File: "/elsewhere/reward.py", Function: "f", Timeout: 60}, Folder: t.TempDir()}
+	if err := os.WriteFile(filepath.Join(reward.Folder, "reward.py"), []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	graders := &Graders{}
+	t.Cleanup(graders.Close)
+	return graders, reward
+}
+
+// expect takes, for each reply, its score or a part of its error.
+func expect(t *testing.T, graders *Graders, reward Reward, texts []string, want ...string) []Score {
+	t.Helper()
+	scores, err := graders.Grade(t.Context(), reward, problem, texts)
+	if err != nil || !slices.EqualFunc(scores, want, func(s Score, want string) bool {
+		if s.Value != nil {
+			return fmt.Sprint(*s.Value) == want
+		}
+		return len(want) > 3 && strings.Contains(s.Error, want)
+	}) {
+		shown, _ := json.Marshal(scores)
+		t.Errorf("got %s and %v, want %q", shown, err, want)
+	}
+	return scores
+}
+
+// G6.
+func TestAVerlFunctionMayReturnANumberNoneOrADict(t *testing.T) {
+	graders, reward := pythonReward(t, `
+def f(data_source, solution_str, ground_truth, extra_info=None):
+    print("noise")
+    assert (data_source, ground_truth, extra_info["level"]) == ("set", "a", 3)
+    return eval(solution_str)
+`)
+	texts := []string{`{"score": -1, "acc": False, "note": "x"}`, "0.5", "True", "None", "float('nan')", "'1'", "{}", "1/0"}
+	scores := expect(t, graders, reward, texts, "-1", "0.5", "1", "None", "not a finite", "not a finite", `no "score"`, "reward.py line 5: ZeroDivisionError")
+	if acc, ok := scores[0].Metrics["acc"]; !ok || acc != 0 || len(scores[0].Metrics) != 1 {
+		t.Errorf("got the metrics %v", scores[0].Metrics)
+	}
+}
+
+func TestATRLFunctionSeesTheWholeGroupInALongLivedProcess(t *testing.T) {
+	graders, reward := pythonReward(t, `
+calls = 0
+def f(prompts, completions, answer, level, **others):
+    global calls
+    calls += 1
+    assert prompts == ["q"] * len(completions) and level[0] == 3
+    return [calls if c == a else None for c, a in zip(completions, answer)][:2]
+`)
+	expect(t, graders, reward, []string{"a", "é\n"}, "1", "None")
+	expect(t, graders, reward, []string{"a"}, "2")
+	expect(t, graders, reward, []string{"a", "a", "a"}, "one reward for each", "one reward for each", "one reward for each")
+}
+
+func TestACrashOrHangCostsOnlyTheReplyThatCausedIt(t *testing.T) {
+	graders, reward := pythonReward(t, "import os, time\ndef f(data_source, solution_str, ground_truth):\n    return eval(solution_str)\n")
+	expect(t, graders, reward, []string{"1", "os._exit(3)", "0"}, "1", "exit status 3", "0")
+	reward.Timeout = 0.3
+	expect(t, graders, reward, []string{"time.sleep(600)"}, "reward.timeout")
+}
+
+func TestARewardFileThatCannotWorkIsTheUsersFault(t *testing.T) {
+	for source, want := range map[string]string{
+		"def g(a, b, c): pass": "no function f (found: g)", "import absent_package": "line 1: ModuleNotFoundError", "def f(:": "SyntaxError", "def f(x): pass": "as in verl",
+	} {
+		graders, reward := pythonReward(t, source)
+		if err := graders.Check(t.Context(), reward); !fault.IsInput(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", source, err)
+		}
+	}
+}
+
+// G3.
+func TestAFailingCommandIsAnErrorAndNeverZero(t *testing.T) {
+	for command, want := range map[string]string{"echo 1; echo why >&2; exit 1": "exit status 1): why", "true": "neither a number", "echo log; echo 0.25": "0.25", "sleep 600": "reward.timeout"} {
+		reward := Reward{Reward: config.Reward{Kind: config.Command, Command: []string{command}, Timeout: 60}, Folder: t.TempDir()}
+		if want == "reward.timeout" {
+			reward.Timeout = 0.2
+		}
+		expect(t, &Graders{}, reward, []string{"$(touch x); `touch x`"}, want)
+		if left, _ := os.ReadDir(reward.Folder); len(left) > 0 {
+			t.Error("the reply was run as a command")
+		}
+	}
+}
+
+func TestAJudgeWithNoVerdictGivesNoReward(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		request, _ := io.ReadAll(r.Body)
+		_, reply, _ := strings.Cut(string(request), "SAY ")
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"choices": [{"finish_reason": "stop", "message": {"content": "Verdict: %s"}}]}`, reply[:strings.Index(reply, ".")])
+	}))
+	defer server.Close()
+	reward := Reward{Reward: config.Reward{Kind: config.Judge, Prompt: config.DefaultPrompt(config.Judge), Timeout: 60}, Judge: &config.Agent{Model: "m", Endpoint: server.URL}}
+	expect(t, &Graders{}, reward, []string{"SAY correct.", "SAY incorrect.", "SAY maybe."}, "1", "0", "no verdict")
+}

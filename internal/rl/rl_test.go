@@ -1,0 +1,174 @@
+package rl
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+func rewards(values ...float64) (all []*float64) {
+	for _, value := range values {
+		if math.IsNaN(value) {
+			all = append(all, nil)
+		} else {
+			all = append(all, &value)
+		}
+	}
+	return all
+}
+
+func near(a, b []float64, tolerance float64) bool {
+	return slices.EqualFunc(a, b, func(x, y float64) bool { return math.Abs(x-y) <= tolerance })
+}
+
+func TestAdvantagesMatchNumbersWorkedByHand(t *testing.T) {
+	unscored := math.NaN()
+	for _, c := range []struct {
+		name          string
+		rewards, want []float64
+		tolerance     float64
+	}{
+		{"one of four", []float64{1, 0, 0, 0}, []float64{1.4997, -0.4999, -0.4999, -0.4999}, 1e-6},
+		{"L1, a mixed group", []float64{0, 1, 0, 1}, []float64{-0.865875, 0.865875, -0.865875, 0.865875}, 1e-6},
+		{"L1, equal rewards", []float64{5, 5, 5}, make([]float64, 3), 0},
+		{"L1, one sample", []float64{1}, []float64{0}, 0},
+		{"L2, eight of 0.2", slices.Repeat([]float64{0.2}, 8), make([]float64, 8), 0},
+		{"L2, eight of 0.35", slices.Repeat([]float64{0.35}, 8), make([]float64, 8), 0},
+		{"L3, a grader error and no tokens", []float64{1, 0, unscored, unscored}, []float64{0.707007, -0.707007, 0, 0}, 1e-6},
+	} {
+		if got := Advantages(rewards(c.rewards...), ScaleGroup); !near(got, c.want, c.tolerance) {
+			t.Errorf("%s: got %v", c.name, got)
+		}
+	}
+}
+
+// L1, as a property.
+func TestAdvantagesSumToZeroAndIgnoreOrderAndOffset(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		values := make([]float64, 1+random.IntN(12))
+		for i := range values {
+			values[i] = float64(random.IntN(4)) / 3
+		}
+		for _, scale := range []Scale{ScaleGroup, ScaleNone} {
+			plain, order := Advantages(rewards(values...), scale), random.Perm(len(values))
+			var moved, want []float64
+			for _, i := range order {
+				moved, want = append(moved, values[i]+7), append(want, plain[i])
+			}
+			if mean, _ := MeanAndDeviation(plain); math.Abs(mean) > 1e-9 || !near(Advantages(rewards(moved...), scale), want, 1e-9) {
+				t.Fatalf("%v gave %v", values, plain)
+			}
+		}
+	}
+}
+
+func TestTheLossesDerivativesMatchFiniteDifferences(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	logprobs := func() (values []float32) {
+		for range 5 {
+			values = append(values, -0.5-random.Float32())
+		}
+		return values
+	}
+	either := func(a, b string) string { return []string{a, b}[random.IntN(2)] }
+	for range 300 {
+		loss := Loss{
+			OldPolicy: either(OldCurrent, OldSampled), Ratio: either(ByToken, BySequence), Normalize: either(ByToken, BySequence),
+			ImportanceCap: float64(random.IntN(3)), KL: random.Float64(), Entropy: random.Float64(), ClipLow: 0.2, ClipHigh: 0.3,
+		}
+		sample := Sample{Tokens: make([]int32, 5), Logprobs: logprobs(), Mask: []bool{true, false, true, true, true}, Advantage: random.NormFloat64(), Weight: 2}
+		scores := Scores{Logprobs: logprobs(), Entropies: make([]float32, 5), Start: logprobs(), Base: logprobs()}
+		term := loss.Term(sample, scores, 7)
+		for i := range sample.Tokens {
+			const h = 1.0 / 4096
+			at := func(shift float32) Term {
+				shifted := scores
+				shifted.Logprobs = slices.Clone(scores.Logprobs)
+				shifted.Logprobs[i] += shift
+				return loss.Term(sample, shifted, 7)
+			}
+			if up, down := at(h), at(-h); up.Clipped == down.Clipped && math.Abs((up.Loss-down.Loss)/(2*h)-float64(term.ByLogprob[i])) > 2e-3 {
+				t.Fatalf("%+v, token %d: got %g, want %g", loss, i, term.ByLogprob[i], (up.Loss-down.Loss)/(2*h))
+			}
+		}
+	}
+}
+
+func TestSelectionsPickByTheirRules(t *testing.T) {
+	faulty := func(n int) bool { return n < 0 }
+	for _, c := range []struct {
+		rule          Selection
+		from          []int
+		count, faults int
+	}{
+		{Adaptive, []int{1, 2, -1, -2, -3}, 2, 2}, {Adaptive, []int{1, 2, -1}, 2, 1}, {Adaptive, []int{1}, 1, 0},
+		{Balanced, []int{1, 2, -1, -2}, 2, 1}, {Balanced, []int{1, 2}, 0, 0}, {Balanced, []int{-1, -2}, 0, 0}, {Random, nil, 0, 0},
+	} {
+		for seed := range uint64(50) {
+			picked := Pick(c.rule, 2, c.from, faulty, seed)
+			if len(picked) != c.count || len(picked)-len(slices.DeleteFunc(slices.Clone(picked), faulty)) != c.faults {
+				t.Fatalf("%s picked %v from %v", c.rule, picked, c.from)
+			}
+		}
+	}
+	counts := map[int]int{}
+	for seed := range uint64(4000) {
+		for _, n := range Pick(Random, 2, []int{1, 2, 3, -1}, faulty, seed) {
+			counts[n]++
+		}
+	}
+	for _, n := range []int{1, 2, 3, -1} {
+		if math.Abs(float64(counts[n])-2000) > 150 {
+			t.Errorf("random picks are uneven: %v", counts)
+		}
+	}
+}
+
+func TestEveryEpochVisitsEveryProblemOnceInItsOwnOrder(t *testing.T) {
+	for _, problems := range []int{1, 2, 7, 64, 1000} {
+		var orders [2][]int
+		for episode := range 2 * problems {
+			orders[episode/problems] = append(orders[episode/problems], ProblemIndex(episode, problems, true, 5))
+		}
+		if problems > 2 && slices.Equal(orders[0], orders[1]) {
+			t.Errorf("two epochs of %d have one order", problems)
+		}
+		for _, order := range orders {
+			if slices.Sort(order); len(slices.Compact(order)) != problems || order[0] != 0 || order[problems-1] != problems-1 {
+				t.Errorf("an epoch of %d misses a problem", problems)
+			}
+		}
+	}
+}
+
+func TestIntervalsAreWilsonsOnZerosAndOnes(t *testing.T) {
+	for right, want := range map[int][]float64{0: {0, 0, 0.27753}, 8: {0.8, 0.49016, 0.94332}} {
+		e := EstimateMean(append(slices.Repeat([]float64{1}, right), make([]float64, 10-right)...))
+		if !near([]float64{e.Mean, e.Low, e.High}, want, 1e-5) {
+			t.Errorf("%d of 10 gave %+v", right, e)
+		}
+	}
+}
+
+func TestIntervalsCoverTheTruthAboutNineteenTimesInTwenty(t *testing.T) {
+	random, covered := rand.New(rand.NewPCG(5, 6)), 0
+	for range 2000 {
+		values := make([]float64, 60)
+		for i := range values {
+			ease := random.Float64() * 0.6 // each problem has its own, and 4 samples
+			for range 4 {
+				if random.Float64() < ease {
+					values[i] += 0.25
+				}
+			}
+		}
+		if e := EstimateMean(values); e.Low <= 0.3 && 0.3 <= e.High {
+			covered++
+		}
+	}
+	if covered < 1870 || covered > 1990 {
+		t.Errorf("%d of 2000 intervals hold the truth", covered)
+	}
+}

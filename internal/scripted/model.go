@@ -1,0 +1,136 @@
+// Package scripted stands in for a model, so that tests and benchmarks can steer
+// a run down a chosen path. Everything else in those runs is real.
+package scripted
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/marsflow/marsflow/internal/rl"
+)
+
+// A token is a byte of the reply, or this.
+const endToken = 256
+
+// Model is a sampler that follows a script, and a trainer whose weights are the number of its step.
+type Model struct {
+	// Reply writes the whole text of one row of a group.
+	Reply func(prompt string, row int) string
+	// Decoding and Training may block or fail a call. Their contexts end when the call should.
+	Decoding func(ctx context.Context, prompt string, decoding rl.Decoding) error
+	Training func(ctx context.Context, step int, update rl.Update) error
+
+	mu    sync.Mutex
+	texts map[uint64]string // of unfinished rows, by seed
+}
+
+func tokensOf(text string) []int32 {
+	tokens := make([]int32, len(text))
+	for i := range len(text) {
+		tokens[i] = int32(text[i])
+	}
+	return tokens
+}
+
+// TextOf reads tokens back.
+func TextOf(tokens []int32) string {
+	var text []byte
+	for _, token := range tokens {
+		if token != endToken {
+			text = append(text, byte(token))
+		}
+	}
+	return string(text)
+}
+
+// Prompt implements activities.Sampler.
+func (m *Model) Prompt(_ context.Context, _ string, chat rl.Chat) (rl.Prompt, error) {
+	text := chat.Messages[len(chat.Messages)-1].Content
+	return rl.Prompt{Text: text, IDs: tokensOf(text), Context: 4096}, nil
+}
+
+// Text implements activities.Sampler.
+func (m *Model) Text(_ context.Context, _ string, tokens []int32) (string, error) {
+	return TextOf(tokens), nil
+}
+
+// Sample implements activities.Sampler. A token's log-probability is minus the version that sampled it.
+func (m *Model) Sample(ctx context.Context, weights rl.Weights, decoding rl.Decoding) ([]rl.Decoded, error) {
+	version, err := versionOf(weights)
+	if err != nil {
+		return nil, err
+	}
+	prompt, decoded := TextOf(decoding.Prompt), make([]rl.Decoded, len(decoding.Rows))
+	if m.Decoding != nil {
+		hurried, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go func() {
+			select {
+			case <-decoding.Hurry:
+				cancel()
+			case <-hurried.Done():
+			}
+		}()
+		if err := m.Decoding(hurried, prompt, decoding); hurried.Err() != nil {
+			return decoded, ctx.Err()
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.texts == nil {
+		m.texts = map[uint64]string{}
+	}
+	for i, row := range decoding.Rows {
+		if _, begun := m.texts[row.Seed]; !begun || len(row.Tokens) == 0 {
+			m.texts[row.Seed] = m.Reply(prompt, i)
+		}
+		whole := append(tokensOf(m.texts[row.Seed]), endToken)
+		rest := whole[min(len(row.Tokens), len(whole)-1):]
+		if decoded[i].Tokens = rest[:min(row.Limit, len(rest))]; len(rest) <= row.Limit {
+			decoded[i].Stop = rl.StopEnd
+			delete(m.texts, row.Seed)
+		}
+		decoded[i].Logprobs = slices.Repeat([]float32{-float32(version)}, len(decoded[i].Tokens))
+	}
+	return decoded, nil
+}
+
+// Train implements activities.Trainer.
+func (m *Model) Train(ctx context.Context, update rl.Update) (rl.Report, error) {
+	version, err := versionOf(update.From)
+	if err == nil && m.Training != nil {
+		err = m.Training(ctx, version+1, update)
+	}
+	write := func(file io.Writer) error {
+		_, err := fmt.Fprintln(file, version+1)
+		return err
+	}
+	if err == nil {
+		err = update.SaveWeights(write)
+	}
+	if err == nil {
+		err = update.SaveOptimizer(write)
+	}
+	return rl.Report{}, err
+}
+
+func versionOf(weights rl.Weights) (version int, err error) {
+	if weights.Open == nil {
+		return 0, nil
+	}
+	file, err := weights.Open()
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(file)
+	if err == nil {
+		_, err = fmt.Sscan(string(data), &version)
+	}
+	return version, err
+}

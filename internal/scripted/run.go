@@ -1,0 +1,78 @@
+package scripted
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/marsflow/marsflow/datasets"
+	"github.com/marsflow/marsflow/internal/config"
+	"github.com/marsflow/marsflow/internal/runs"
+	"github.com/marsflow/marsflow/internal/store"
+)
+
+// Setup stores problems "p0", "p1" and so on, whose answers are all 1, and returns
+// settings under which a prompt is its role's name and its inputs, parted by "|".
+func Setup(ctx context.Context, root store.Store, name, recipe string, problems int, assignments ...string) (runs.Setup, error) {
+	base := config.Defaults(recipe)
+	base.Name, base.Data = name, config.Data{Train: "/problems.jsonl"}
+	base.Agents = map[string]*config.Agent{"policy": {Model: "scripted/model", Dtype: "float32", Lora: config.Lora{Rank: 1, Alpha: 1}}}
+	base.Sampling.GroupSize, base.Training.GroupsPerStep, base.Training.Episodes, base.Training.Patience = 2, 2, 2, 200
+	prompts := []string{"roles.solver.prompt=solver|{{ question }}"}
+	if recipe == config.MarsRL {
+		prompts = append(prompts, "roles.verifier.prompt=verifier|{{ question }}|{{ solution }}",
+			"roles.corrector.prompt=corrector|{{ question }}|{{ solution }}|{{ report }}")
+	}
+	settings, err := base.With(append(prompts, assignments...))
+	if err != nil {
+		return runs.Setup{}, err
+	}
+	stream := func(yield func(datasets.Problem, error) bool) {
+		for i := 0; i < problems && yield(datasets.Problem{Question: fmt.Sprint("p", i), Answer: "1", Source: "set" + strconv.Itoa(i%2)}, nil); i++ {
+		}
+	}
+	setup := runs.Setup{Settings: settings, Models: map[string]runs.Model{}}
+	for agent := range settings.Agents {
+		setup.Models[agent] = runs.Model{Name: "scripted/model"}
+	}
+	if setup.Train, err = runs.MeasureProblems(stream); err != nil {
+		return setup, err
+	}
+	if settings.Data.Eval != "" {
+		setup.Eval = setup.Train
+	}
+	return setup, runs.SaveProblems(ctx, runs.Folder(root, name), setup.Train, stream)
+}
+
+// Mixed is a script under which every other row is right, so that every group of answers can be trained on.
+func Mixed(_ string, row int) string { return strconv.Itoa(1 - row%2) }
+
+// Store lets a test stand between a run and its store.
+type Store struct {
+	store.Store
+	// Around is given each request, by verb and key, and the function that carries it out.
+	Around func(verb, key string, proceed func() error) error
+}
+
+// Open implements store.Store.
+func (s Store) Open(ctx context.Context, key string) (reader io.ReadCloser, err error) {
+	err = s.Around("open", key, func() (err error) { reader, err = s.Store.Open(ctx, key); return err })
+	return reader, err
+}
+
+// Create implements store.Store.
+func (s Store) Create(ctx context.Context, key string, content io.Reader) error {
+	return s.Around("create", key, func() error { return s.Store.Create(ctx, key, content) })
+}
+
+// List implements store.Store.
+func (s Store) List(ctx context.Context, prefix string) (keys []string, err error) {
+	err = s.Around("list", prefix, func() (err error) { keys, err = s.Store.List(ctx, prefix); return err })
+	return keys, err
+}
+
+// Delete implements store.Store.
+func (s Store) Delete(ctx context.Context, key string) error {
+	return s.Around("delete", key, func() error { return s.Store.Delete(ctx, key) })
+}

@@ -1,0 +1,93 @@
+package hub
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	commit  = strings.Repeat("a", 40)
+	weights = bytes.Repeat([]byte("weights "), 1000)
+)
+
+// serve runs a hub with one private model, whose files all hold weights. Download answers each GET.
+func serve(t *testing.T, download http.HandlerFunc) *httptest.Server {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Header.Get("Authorization") != "Bearer token" || !strings.HasPrefix(r.URL.Path, "/owner/model/resolve/"):
+			w.WriteHeader(http.StatusUnauthorized)
+		case strings.HasSuffix(r.URL.Path, "absent"):
+			w.WriteHeader(http.StatusNotFound)
+		case r.Method == http.MethodHead:
+			w.Header().Set("X-Repo-Commit", commit)
+			w.Header().Set("Etag", fmt.Sprintf(`"%x"`, sha256.Sum256(weights)))
+		default:
+			download(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	for name, value := range map[string]string{"HF_ENDPOINT": server.URL, "HF_HOME": t.TempDir(), "HF_TOKEN": "token", "HF_HUB_CACHE": "", "HF_HUB_OFFLINE": ""} {
+		t.Setenv(name, value)
+	}
+	return server
+}
+
+func fetch(t *testing.T, model, file string) (string, error) {
+	snapshot, err := FromEnvironment(nil).Resolve(t.Context(), model, "main")
+	if err != nil {
+		return "", err
+	}
+	return snapshot.File(t.Context(), file)
+}
+
+func TestABrokenDownloadResumesIntoTheStandardCacheAndServesOffline(t *testing.T) {
+	var ranges []string
+	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if ranges = append(ranges, r.Header.Get("Range")); len(ranges) > 1 {
+			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(weights))
+			return
+		}
+		w.Header().Set("Content-Length", fmt.Sprint(len(weights)))
+		_, _ = w.Write(weights[:3000])
+	})
+	path, err := fetch(t, "owner/model", "model.safetensors")
+	content, _ := os.ReadFile(path)
+	want := filepath.Join(os.Getenv("HF_HOME"), "hub/models--owner--model/snapshots", commit, "model.safetensors")
+	if err != nil || path != want || !bytes.Equal(content, weights) || !slices.Equal(ranges, []string{"", "bytes=3000-"}) {
+		t.Fatalf("got %s and %v, after the ranges %q", path, err, ranges)
+	}
+	server.Close()
+	if path, err := fetch(t, "owner/model", "model.safetensors"); path != want {
+		t.Errorf("with the hub gone, got %v", err)
+	}
+}
+
+func TestAFileWithTheWrongChecksumIsNeverUsed(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(weights[1:]) })
+	if _, err := fetch(t, "owner/model", "model.safetensors"); err == nil || !strings.Contains(err.Error(), "checksum") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnUnknownModelIsToldFromAMissingFile(t *testing.T) {
+	serve(t, nil)
+	for _, name := range []string{"owner/other", "../model"} {
+		if _, err := fetch(t, name, "config.json"); !errors.Is(err, ErrRefused) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if _, err := fetch(t, "owner/model", "absent"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,49 @@
+package models
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/marsflow/marsflow/internal/fault"
+)
+
+func TestAModelThatCannotBeRunExactlyIsRefusedByName(t *testing.T) {
+	for _, c := range []struct{ file, old, changed, want string }{
+		{"config.json", `"llama"`, `"gpt2"`, `architecture "gpt2"`},
+		{"config.json", `"silu"`, `"gelu"`, "hidden_act: gelu"},
+		{"config.json", `"default"`, `"yarn"`, `"yarn"`},
+		{"config.json", `"hidden_size": 32`, `"hidden_size": 64`, "has the shape"},
+		{"config.json", `"num_hidden_layers": 2`, `"num_hidden_layers": 3`, "it lacks model.layers.2"},
+		{"tokenizer.json", `"type":"BPE"`, `"type":"Unigram"`, "byte-level BPE"},
+		{"tokenizer_config.json", "chat_template", "other", "no chat template"},
+		{"model.safetensors", "BF16", "BOOL", "BOOL"},
+	} {
+		folder := t.TempDir()
+		must(0, os.CopyFS(folder, os.DirFS("testdata/llama")))
+		path := filepath.Join(folder, c.file)
+		must(0, os.WriteFile(path, []byte(strings.Replace(string(must(os.ReadFile(path))), c.old, c.changed, 1)), 0o600))
+		if err := engine.Load(t.Context(), folder); !fault.IsInput(err) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v", c.changed, err)
+		}
+	}
+}
+
+func TestTheCacheIsBoundedButKeepsWhatIsInUse(t *testing.T) {
+	var freed []string
+	c := cache[string]{limit: 2, free: func(key string) { freed = append(freed, key) }}
+	use := func(key string) func() {
+		_, release, err := c.get(key, func() (string, error) { return key, nil })
+		return must(release, err)
+	}
+	releaseA := use("a")
+	for _, key := range []string{"b", "b", "c", "d"} {
+		use(key)()
+	}
+	releaseA()
+	if use("e")(); !slices.Equal(freed, []string{"b", "c", "a"}) {
+		t.Errorf("freed %v", freed)
+	}
+}
