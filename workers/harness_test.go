@@ -77,23 +77,36 @@ func (h *harness) decoded() []string {
 func (h *harness) boot() {
 	server := must(StartServer(ServerOptions{Database: filepath.Join(h.t.TempDir(), "temporal.db")}))
 	c := must(client.Dial(client.Options{HostPort: server.Address, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))}))
-	var dead atomic.Bool
+	life, die := context.WithCancel(context.Background())
 	guarded := scripted.Store{Store: h.root, Around: func(verb, key string, proceed func() error) error {
-		if dead.Load() {
+		if life.Err() != nil {
 			return errors.New("the process is dead")
 		} else if h.around != nil {
 			return h.around(verb, key, proceed)
 		}
 		return proceed()
 	}}
-	pools := must(Start(c, Options{Pools: h.pools, Store: guarded, Sampler: h.model, Trainer: h.model, Scratch: h.t.TempDir(), AllowUserCode: true, BatchRows: 1024}))
+	pools := must(Start(c, Options{Pools: h.pools, Store: guarded, Sampler: h.model, Trainer: mortal{h.model, life}, Scratch: h.t.TempDir(), AllowUserCode: true, BatchRows: 1024}))
 	h.client, h.kill = c, sync.OnceFunc(func() {
-		dead.Store(true)
+		die()
 		pools.Stop()
 		c.Close()
 		server.Stop()
 	})
 	h.t.Cleanup(h.kill)
+}
+
+// mortal is a trainer that dies with its process, where a worker that is stopped would let it finish.
+type mortal struct {
+	*scripted.Model
+	life context.Context
+}
+
+func (m mortal) Train(ctx context.Context, update rl.Update) (rl.Report, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.life, cancel)()
+	return m.Model.Train(ctx, update)
 }
 
 func (h *harness) id() string { return queues.RunID(h.run.Ref(0)) }

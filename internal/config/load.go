@@ -11,7 +11,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -89,18 +88,4 @@ func resolve(root *node, name string, assignments []string) (*Settings, error) {
 	}
 	s.complete(root)
 	return s, s.validate(root)
-}
-
-// YAML returns the settings as a run file.
-func (s *Settings) YAML() (string, error) {
-	data, err := json.Marshal(s)
-	if err != nil {
-		return "", err
-	}
-	var ordered yaml.MapSlice
-	if err := yaml.UnmarshalWithOptions(data, &ordered, yaml.UseOrderedMap()); err != nil {
-		return "", err
-	}
-	data, err = yaml.MarshalWithOptions(ordered, yaml.UseLiteralStyleIfMultiline(true))
-	return string(data), err
 }

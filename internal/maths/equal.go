@@ -5,6 +5,7 @@ import (
 	"math/cmplx"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // A decimal with at least this many places may be the rounding of another number.
@@ -17,7 +18,7 @@ func equal(got, want value) bool {
 		return false
 	case got.unit != want.unit && !slices.Contains([]string{"", "other"}, got.unit) && !slices.Contains([]string{"", "other"}, want.unit):
 		return false
-	case got.text == want.text:
+	case got.text == want.text && got.kind == want.kind:
 		return true
 	case got.kind == equation && want.kind != equation:
 		return equal(got.items[1], want)
@@ -28,7 +29,7 @@ func equal(got, want value) bool {
 	case got.kind == set && want.kind != set:
 		return !slices.ContainsFunc(got.items, func(item value) bool { return !equal(item, want) })
 	case got.kind == words || want.kind == words:
-		return strings.EqualFold(got.text, want.text)
+		return strings.EqualFold(got.text, want.text) && strings.ContainsFunc(got.text, unicode.IsLetter)
 	case got.kind != want.kind:
 		return false
 	}

@@ -195,7 +195,7 @@ func statedAnswer(rest string) string {
 	if match := choice.FindStringSubmatch(rest); match != nil && !hedged.MatchString(rest) {
 		return strings.Trim(match[1], "():")
 	}
-	if whole := parse(rest); whole.kind != words && (whole.unit != "" || !anyWord.MatchString(rest)) {
+	if whole := parse(rest); whole.kind != words && !slices.ContainsFunc(whole.items, isWords) && (whole.unit != "" || !anyWord.MatchString(rest)) {
 		return rest
 	}
 	if equals := strings.LastIndex(rest, "="); equals >= 0 && formula == nil && !hedged.MatchString(rest) {
@@ -207,7 +207,8 @@ func statedAnswer(rest string) string {
 	}
 	last := 0
 	for last+1 < len(found) {
-		if between := rest[found[last].end:found[last+1].start]; !listed.MatchString(between) && !hedged.MatchString(between) {
+		between := rest[found[last].end:found[last+1].start]
+		if !listed.MatchString(between) && !hedged.MatchString(between) {
 			break
 		}
 		last++
@@ -235,3 +236,5 @@ func candidates(text string) []candidate {
 	numbersUpTo(len(text))
 	return found
 }
+
+func isWords(v value) bool { return v.kind == words }

@@ -20,7 +20,7 @@ import (
 	"github.com/marsflow/marsflow/internal/rl"
 )
 
-// The client retries 408, 429, 5xx and time-outs so many times, after the wait that Retry-After asks for.
+// The client retries 408, 429, 5xx, time-outs and broken connections so many times, after the wait that Retry-After asks for.
 const retries = 4
 
 // ErrRejected means that the server refuses this request, though it may serve others: the prompt is too long, say.
@@ -48,8 +48,8 @@ func Complete(ctx context.Context, request Request) (Reply, error) {
 	agent := request.Agent
 	// The service is made alone, since a whole client would send OPENAI_API_KEY to any endpoint.
 	options := []option.RequestOption{
-		option.WithBaseURL(agent.Endpoint), option.WithHTTPClient(http.DefaultClient),
-		option.WithMaxRetries(retries), option.WithRequestTimeout(request.Timeout),
+		option.WithBaseURL(agent.Endpoint), option.WithMaxRetries(retries),
+		option.WithHTTPClient(&http.Client{Timeout: request.Timeout}), // the library's own time-out is not retried
 	}
 	key := os.Getenv(agent.APIKeyEnv)
 	if key != "" {

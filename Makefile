@@ -1,0 +1,76 @@
+# docs/development.md describes these targets. Each installs the tools that it needs into TOOLS.
+TOOLS ?= $(CURDIR)/.tools
+TORCH ?= $(TOOLS)/torch
+CONDA = micromamba create --quiet --yes --channel conda-forge --prefix
+GSM8K = $(MARSFLOW_TEST_DATA)/gsm8k-train.jsonl
+PYTHON_SOURCES = $(shell git ls-files '*.py')
+
+.PHONY: build test lint bench bench-trl bench-schedules bench-scale bench-grader chaos test-llama-cpp reference need-data
+
+build:
+	go build -o $(TOOLS)/bin/marsflow ./cmd/marsflow
+
+test:
+	go test -timeout 30m $(TESTFLAGS) ./...
+
+lint: $(TOOLS)/lint $(TOOLS)/python $(TOOLS)/bin/workflowcheck
+	go vet ./...
+	go vet -tags noserver ./cmd/... ./workers/...
+	$(TOOLS)/lint/bin/golangci-lint run
+	$(TOOLS)/bin/workflowcheck -test=false -config workflows/workflowcheck.yaml ./workflows
+	$(TOOLS)/lint/bin/actionlint examples/github-actions.yml
+	$(TOOLS)/python/bin/ruff check $(PYTHON_SOURCES)
+	$(TOOLS)/python/bin/mypy $(PYTHON_SOURCES)
+
+bench: bench-schedules bench-trl
+
+bench-trl: need-data build $(TORCH)
+	$(TORCH)/bin/python bench/compare.py $(TOOLS)/bin/marsflow $(GSM8K)
+
+bench-schedules:
+	go test ./workers -run '^$$' -bench Schedules -benchtime 1x -v
+
+bench-scale:
+	go test ./workers -run '^$$' -bench Scale -benchtime 1x -v -timeout 2h
+
+bench-grader: need-data build $(TOOLS)/math-verify
+	$(TOOLS)/math-verify/bin/python bench/grader.py $(TOOLS)/bin/marsflow $(MARSFLOW_TEST_DATA)/math500.json
+
+chaos: $(TOOLS)/temporal $(TOOLS)/bin/versitygw
+	go test ./cmd/marsflow -run 'TestChaos' -v -timeout 2h -temporal-cli $(TOOLS)/temporal/bin/temporal -versitygw $(TOOLS)/bin/versitygw
+
+test-llama-cpp: $(TOOLS)/llama-cpp $(TORCH)
+	$(TORCH)/bin/python internal/remote/testdata/with_llama_cpp.py $(TOOLS)/llama-cpp/bin/llama-server go test ./internal/remote -count 1 -v -run RealServer
+
+reference: $(TORCH)
+	$(TORCH)/bin/python models/testdata/reference.py
+
+need-data:
+	@test -f "$(GSM8K)" || { echo "Set MARSFLOW_TEST_DATA to the folder of public data: see docs/development.md" >&2; exit 2; }
+
+$(TOOLS)/lint:
+	$(CONDA) $@ golangci-lint=2.12.2 actionlint
+
+$(TOOLS)/temporal:
+	$(CONDA) $@ temporalio-cli=1.7.0
+
+$(TOOLS)/llama-cpp:
+	$(CONDA) $@ llama.cpp
+
+$(TOOLS)/bin/workflowcheck:
+	GOBIN=$(@D) go install go.temporal.io/sdk/contrib/tools/workflowcheck@v0.6.0
+
+# It is built outside this module, because it pins a retracted release of lz4.
+$(TOOLS)/bin/versitygw:
+	GOBIN=$(@D) go install github.com/versity/versitygw/cmd/versitygw@v1.8.0
+
+VENV = python3 -m venv $@ && $@/bin/pip install --quiet $(1) || { rm -rf $@; exit 1; }
+
+$(TOOLS)/python:
+	$(call VENV,mypy==2.5.0 ruff==0.17.8)
+
+$(TOOLS)/math-verify:
+	$(call VENV,math-verify)
+
+$(TORCH):
+	$(call VENV,torch transformers trl peft datasets gguf)
