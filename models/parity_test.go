@@ -56,6 +56,18 @@ func TestLossAndGradientMatchPyTorch(t *testing.T) {
 	})
 }
 
+func TestThePlainLossMatchesTRLs(t *testing.T) {
+	r := loadReference(t, "llama")
+	for i := range r.Groups[0].Samples {
+		r.Groups[0].Samples[i].Weight = 1
+	}
+	loss, gradient := r.gradient(t, r.Cases[0].Options, r.Groups[:1], 64)
+	lossError, gradientError := math.Abs(loss/r.TRL.Loss-1), relativeError(gradient, r.TRL.Gradient)
+	if t.Logf("relative error of the loss %.1e, of the gradient %.1e", lossError, gradientError); max(lossError, gradientError) > 1e-3 {
+		t.Fail()
+	}
+}
+
 // L5. The samples have 1, 3, 7, 20 and 40 tokens. The smallest budget cuts
 // prompts and samples into chains, and the largest packs all groups together.
 func TestGradientDoesNotDependOnMicroBatches(t *testing.T) {

@@ -42,6 +42,10 @@ type reference struct {
 		Loss     float64
 		Gradient []float32
 	}
+	TRL struct {
+Loss float64
+Gradient []float32
+}
 	LearningRate float64
 	Moved        []float32
 

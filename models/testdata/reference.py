@@ -1,20 +1,23 @@
 """Write the tiny models and reference values that the parity tests read.
 
-Everything comes from transformers, PEFT, tokenizers and PyTorch, and the loss is written
+Everything comes from transformers, PEFT, TRL, tokenizers and PyTorch, and the loss is written
 here from its formula, with autograd, so that it shares nothing with the Go code.
 Run it with `make reference`.
 """
 
 import json
+import tempfile
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from trl import GRPOConfig, GRPOTrainer
 
 HERE = Path(__file__).parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -189,6 +192,29 @@ def train(model: Any, parameters: list[torch.Tensor], groups: list[Json], stride
     return thinned([p.detach() - b for p, b in zip(parameters, before)], stride)
 
 
+def trl_case(model: Any, parameters: list[torch.Tensor], group: Json, stride: int) -> Json:
+    """Return TRL's own loss and gradient on one group. TRL has no sample weights, so they are all 1."""
+    samples, pad = group["Samples"], torch.nn.utils.rnn.pad_sequence
+    mask = pad([torch.tensor(s["Mask"]) for s in samples], batch_first=True).long()
+    inputs = {
+        "prompt_ids": torch.tensor([group["Prompt"]] * len(samples)),
+        "prompt_mask": torch.ones(len(samples), len(group["Prompt"]), dtype=torch.long),
+        "completion_ids": pad([torch.tensor(s["Tokens"]) for s in samples], batch_first=True),
+        "completion_mask": pad([torch.ones(len(s["Tokens"]), dtype=torch.long) for s in samples], batch_first=True),
+        "tool_mask": mask,
+        "advantages": torch.tensor([s["Advantage"] for s in samples]),
+        "num_items_in_batch": mask.sum(),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = GRPOConfig(scratch, use_cpu=True, bf16=False, gradient_checkpointing=False, temperature=group["Temperature"], report_to="none")
+        trainer = GRPOTrainer(model, reward_funcs=lambda **_: [], args=settings, train_dataset=Dataset.from_list([{"prompt": ""}]))
+        trainer.current_gradient_accumulation_steps = 1
+        model.zero_grad()
+        loss = trainer.compute_loss(model, inputs)
+    loss.backward()
+    return {"Loss": loss.item(), "Gradient": thinned([p.grad for p in parameters], stride)}
+
+
 def write_reference(name: str, base: Any, tokenizer: Tokenizer, chat: str) -> None:
     real = name not in TINY
     stride = 397 if real else 7
@@ -213,6 +239,7 @@ def write_reference(name: str, base: Any, tokenizer: Tokenizer, chat: str) -> No
         "Model": REAL_MODEL if real else name, "Rank": RANK, "Alpha": ALPHA, "Stride": stride,
         "Texts": [{"Text": t, "IDs": tokenizer.encode(t, add_special_tokens=False).ids} for t in TEXTS],
         "Messages": CHAT, "Chat": chat, "Groups": groups, "Logprobs": logprobs, "Cases": cases,
+        "TRL": trl_case(model, parameters, groups[0], stride) if name == "llama" else None,
         "LearningRate": LEARNING_RATE, "Moved": train(model, parameters, groups, stride) if name == "llama" else None,
     }  # fmt: skip
     (HERE / f"{name}.json").write_text(json.dumps(reference, separators=(",", ":")) + "\n")

@@ -1,0 +1,2 @@
+# Functions that workflowcheck suspects, and that are deterministic.
+decls: {}
