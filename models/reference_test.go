@@ -43,9 +43,9 @@ type reference struct {
 		Gradient []float32
 	}
 	TRL struct {
-Loss float64
-Gradient []float32
-}
+		Loss     float64
+		Gradient []float32
+	}
 	LearningRate float64
 	Moved        []float32
 

@@ -138,7 +138,9 @@ func chaos(t *testing.T, u *user, real bool, strikes []strike) []string {
 		logs = append(logs, worker.logs...)
 		worker.mu.Unlock()
 	}
-	if slices.ContainsFunc(logs, func(log *output) bool { return strings.Contains(log.String(), s3Secret) || strings.Contains(log.String(), "panic") }) {
+	if slices.ContainsFunc(logs, func(log *output) bool {
+		return strings.Contains(log.String(), s3Secret) || strings.Contains(log.String(), "panic")
+	}) {
 		t.Errorf("a log holds the secret or a panic: %.3000s", logs)
 	}
 	s.mu.Lock()

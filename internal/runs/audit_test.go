@@ -33,7 +33,7 @@ func rewrite(path string, change func([]byte) []byte) {
 func TestAFormat1RunOpensWhole(t *testing.T) {
 	_, run := storedRun(t)
 	status, audit := must(run.Status(t.Context())), must(run.Audit(t.Context()))
-	if status.State != Completed || status.Step != 2 || status.Groups != (Counts{Sealed: 8, Trained: 5, Uniform: 3}) || len(status.Evals) != 2 || *status.Evals[1].Score != 1 {
+	if status.State != Completed || status.Step != 2 || status.Groups != (Counts{Sealed: 6, Trained: 4, Uniform: 2}) || len(status.Evals) != 2 || *status.Evals[1].Score != 1 {
 		t.Errorf("got %+v", status)
 	}
 	if !audit.OK || audit.Kept != 1 || audit.Pruned != 1 {

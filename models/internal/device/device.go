@@ -72,7 +72,7 @@ type Tensor struct {
 }
 
 // Upload copies values, in row-major order, to a device.
-func Upload[T float32 | int32 | bool](d *Device, values []T, dimensions ...int) *Tensor {
+func Upload[T float32 | int32](d *Device, values []T, dimensions ...int) *Tensor {
 	shape := shapes.Make(dtypes.FromGenericsType[T](), dimensions...)
 	buffer, err := d.backend.BufferFromFlatData(d.number, values, shape)
 	check(err)

@@ -10,9 +10,9 @@ const hiddenScore = -1e30
 // source is some keys and values to attend to. Attention takes several, so that
 // a long cache is read where it lies, and never copied to join it to new keys.
 type source struct {
-	keys    *Node // [keyHeads, slots, headWidth]
-	values  *Node // [keyHeads, headWidth, slots]
-	visible *Node // [slots, tokens]
+	keys   *Node // [keyHeads, slots, headWidth]
+	values *Node // [keyHeads, headWidth, slots]
+	bias   *Node // [1, slots, queries]: 0 where a query sees a slot, and hiddenScore elsewhere
 }
 
 func sources(nodes []*Node) []source {
@@ -30,14 +30,10 @@ func flat(x *Node) *Node { return graph.Reshape(x, x.Shape().Dim(0), x.Shape().D
 // attentionWeights returns the softmax's numerators for each source,
 // [keyHeads, slots, queries], and one over their total, [keyHeads, 1, queries].
 func attentionWeights(queries *Node, from []source) (weights []*Node, inverse *Node) {
-	perKey, tokens := queries.Shape().Dim(2), queries.Shape().Dim(3)
 	var scores []*Node
 	var highest, total *Node
 	for _, s := range from {
-		score := graph.Einsum("hsd,hdq->hsq", s.keys, flat(queries))
-		heads, slots := score.Shape().Dim(0), score.Shape().Dim(1)
-		visible := graph.BroadcastToDims(graph.Reshape(s.visible, 1, slots, 1, tokens), heads, slots, perKey, tokens)
-		score = graph.Where(graph.Reshape(visible, heads, slots, -1), score, graph.Scalar(score.Graph(), score.DType(), hiddenScore))
+		score := graph.Add(graph.Einsum("hsd,hdq->hsq", s.keys, flat(queries)), s.bias)
 		scores = append(scores, score)
 		highest = fold(graph.Max, highest, graph.ReduceAndKeep(score, graph.ReduceMax, 1))
 	}

@@ -85,13 +85,21 @@ func (m *Model) Cut(from *Memory, offset, slots int) *Memory {
 	return cut
 }
 
-// mask uploads which slots each of so many tokens can see, [slots, size].
+// mask uploads a source's bias, for so many tokens padded to a size. It is
+// spelled out for each head that shares a key, since XLA is slow to broadcast into the middle of an axis.
 func (m *Model) mask(slots, tokens, size int, sees func(token, slot int) bool) *Tensor {
-	visible := make([]bool, slots*size)
+	queries := m.Heads / m.KeyHeads * size
+	bias := make([]float32, slots*queries)
 	for slot := range slots {
-		for token := range tokens {
-			visible[slot*size+token] = sees(token, slot)
+		row := bias[slot*queries : (slot+1)*queries]
+		for token := range size {
+			if token >= tokens || !sees(token, slot) {
+				row[token] = hiddenScore
+			}
+		}
+		for at := size; at < queries; at += size {
+			copy(row[at:], row[:size])
 		}
 	}
-	return device.Upload(m.Device, visible, slots, size)
+	return device.Upload(m.Device, bias, 1, slots, queries)
 }
