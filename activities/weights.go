@@ -2,10 +2,12 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"path/filepath"
 
+	"github.com/marsflow/marsflow/internal/fault"
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/internal/runs"
 	"github.com/marsflow/marsflow/internal/store"
@@ -23,6 +25,9 @@ func (a *Activities) model(ctx context.Context, j *job, agent string) (string, e
 			return model.Name, 1, nil
 		}
 		folder, err := j.Unpack(ctx, model.Files, filepath.Join(a.Scratch, "models"))
+		if errors.Is(err, store.ErrNotFound) {
+			err = fault.Inputf("the model folder %s is gone or has changed, and the store has no copy; train again with the folder's new path", model.Name)
+		}
 		return folder, 1, err
 	})
 }

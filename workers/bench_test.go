@@ -20,30 +20,25 @@ import (
 var scaleEpisodes = flag.Int("episodes", 10_000, "how many episodes BenchmarkScale runs")
 
 // BenchmarkScale holds 500 episodes in flight with a scripted model, and compares the last thousand with the first.
+// The server runs in the same process, so its time and memory are included.
 func BenchmarkScale(b *testing.B) {
-	const inFlight, window = 500, 1000
+	const window = 1000
 	h := newHarness(b, config.GRPO, 5000, "training.steps=1000000", "training.groups_per_step=128", "training.episodes=500", "sampling.group_size=8", "training.max_staleness=8")
 	type mark struct {
 		at       time.Time
 		requests int64
 		heap     uint64
-		open     int64
 	}
-	var requests, started, ended, openSum atomic.Int64
+	var requests, ended atomic.Int64
 	marks := make(chan mark, *scaleEpisodes)
 	h.model.Decoding = nil
 	h.around = func(verb, key string, proceed func() error) error {
 		requests.Add(1)
-		if verb == "create" && strings.Contains(key, "/work/") {
-			started.Add(1)
-		} else if verb == "create" && strings.Contains(key, "/episodes/") {
-			count := ended.Add(1)
-			if openSum.Add(started.Load() - count); count%window == 0 {
-				runtime.GC()
-				var memory runtime.MemStats
-				runtime.ReadMemStats(&memory)
-				marks <- mark{time.Now(), requests.Load(), memory.HeapAlloc, openSum.Swap(0) / window}
-			}
+		if verb == "create" && strings.Contains(key, "/episodes/") && ended.Add(1)%window == 0 {
+			runtime.GC()
+			var memory runtime.MemStats
+			runtime.ReadMemStats(&memory)
+			marks <- mark{time.Now(), requests.Load(), memory.HeapAlloc}
 		}
 		return proceed()
 	}
@@ -58,8 +53,9 @@ func BenchmarkScale(b *testing.B) {
 		if previous = now; done == window {
 			first = last
 		}
-		b.Logf("%5d episodes: %.0f ms and %.1f store requests each, %.0f MB of heap, at most %.0f events in a history, %d of up to %d sampled and not yet recorded",
-			done, last[0], last[1], last[2], last[3], now.open, inFlight)
+		running := must(h.client.CountWorkflow(b.Context(), &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'GRPO' AND ExecutionStatus = 'Running'"}))
+		b.Logf("%5d episodes: %.0f ms and %.1f store requests each, %.0f MB of heap, at most %.0f events in a history, %d in flight",
+			done, last[0], last[1], last[2], last[3], running.Count)
 	}
 	for i, name := range []string{"time", "requests", "heap", "history"} {
 		if b.ReportMetric(last[i]/first[i], name+"-ratio"); last[i] > 1.5*first[i] {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/temporal"
@@ -27,21 +28,27 @@ type supervisor struct {
 
 func (*supervisor) InterceptActivity(_ context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
 	return around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
-		beating, stop := context.WithCancel(ctx)
-		defer stop()
-		go beat(beating)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go beat(ctx, cancel)
 		result, err := next.ExecuteActivity(ctx, input)
 		return result, classify(ctx, err)
 	})
 }
 
-func beat(ctx context.Context) {
+// beat cancels an activity once the server says that it is no longer wanted. The
+// SDK's own heartbeat also cancels when the server is merely slow or down, which would throw a step's work away.
+func beat(ctx context.Context, cancel context.CancelFunc) {
+	server, token := activity.GetClient(ctx), activity.GetInfo(ctx).TaskToken
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(heartbeatEvery):
-			activity.RecordHeartbeat(ctx)
+		}
+		err := server.RecordActivityHeartbeat(ctx, token)
+		if _, gone := errors.AsType[*serviceerror.NotFound](err); gone || temporal.IsCanceledError(err) {
+			cancel()
 		}
 	}
 }

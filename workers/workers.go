@@ -122,7 +122,7 @@ func pollersOf(a *activities.Activities, options Options) (pollers []poller) {
 func (w *Workers) start(c client.Client, p poller) error {
 	p.options.Interceptors = append(p.options.Interceptors, &supervisor{})
 	p.options.DisableWorkflowWorker = p.queue != queues.Control
-	p.options.WorkerStopTimeout, p.options.MaxHeartbeatThrottleInterval = stopTimeout, heartbeatEvery
+	p.options.WorkerStopTimeout = stopTimeout
 	p.options.DeadlockDetectionTimeout = 8 * time.Second // the default 1 s is soon spent on cores that a model is using
 	p.options.StickyScheduleToStartTimeout = 3 * time.Second
 	p.options.OnFatalError = func(err error) {

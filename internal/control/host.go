@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -40,8 +41,9 @@ func (e *Env) host(ctx context.Context, s *session, root store.Store, setup runs
 	var queues []string
 	for _, name := range setup.Settings.AgentNames() {
 		queues = append(queues, setup.Settings.Agents[name].Queue)
-		// A folder is loaded by the first activity, which may need the store's copy of it.
-		if model, local := setup.Models[name]; local && len(model.Files) == 0 {
+		// A folder that is gone is left to the first activity, which looks for the store's copy.
+		model, local := setup.Models[name]
+		if _, gone := os.Stat(model.Name); local && (len(model.Files) == 0 || gone == nil) {
 			if err := e.engine().Load(ctx, model.Name); err != nil {
 				return err
 			}

@@ -25,7 +25,7 @@ def load(path: str, name: str) -> Function:
     function: Function | None = getattr(module, name, None)
     if not callable(function):
         defined = [key for key, value in vars(module).items() if inspect.isfunction(value)]
-        raise AttributeError(f"it has no function {name} (found: {', '.join(defined) or 'none'}); set reward.function")
+        raise TypeError(f"it has no function {name} (found: {', '.join(defined) or 'none'}); set reward.function")
     names = set(inspect.signature(function).parameters)
     if not names & {"completions", "solution_str"} and len(names) not in (3, 4):
         raise TypeError(
