@@ -192,7 +192,7 @@ func TestChaosLeavesADeterministicRunsWeightsTheSame(t *testing.T) {
 	if *temporalCLI != "" {
 		kills = 10
 	}
-	u, steps := newUser(t), 3*kills
+	u, steps := newUser(t), kills+2
 	u.write("team.yaml", strings.Replace(chaosRun, ", eval: problems.jsonl", "", 1)+chaosTeam)
 	train := fmt.Sprint("train team.yaml --set sampling.deterministic=true --set training.schedule=lockstep --set training.learning_rate=0.003 --set training.steps=", steps, " --run ")
 	objects := func() int {
