@@ -17,7 +17,7 @@ lint: $(TOOLS)/lint $(TOOLS)/python $(TOOLS)/bin/workflowcheck
 	go vet ./...
 	go vet -tags noserver ./cmd/... ./workers/...
 	$(TOOLS)/lint/bin/golangci-lint run
-	$(TOOLS)/bin/workflowcheck -test=false -config workflows/workflowcheck.yaml ./workflows
+	$(TOOLS)/bin/workflowcheck -test=false ./workflows
 	$(TOOLS)/lint/bin/actionlint examples/github-actions.yml
 	$(TOOLS)/python/bin/ruff check $(PYTHON_SOURCES)
 	$(TOOLS)/python/bin/mypy $(PYTHON_SOURCES)

@@ -63,9 +63,10 @@ func (g *Graders) Check(ctx context.Context, reward Reward) error {
 // Grade scores some replies to one problem. An error means that none was scored:
 // it is an outage, to be tried again, or a fault in the reward's settings.
 func (g *Graders) Grade(ctx context.Context, reward Reward, problem datasets.Problem, texts []string) ([]Score, error) {
-	if reward.Kind == config.Python {
+	switch reward.Kind {
+	case config.Python:
 		return g.pythons.grade(ctx, reward, problem, texts)
-	} else if reward.Kind == config.Judge {
+	case config.Judge:
 		return judgeAll(ctx, reward, problem, texts)
 	}
 	scores := make([]Score, len(texts))

@@ -45,7 +45,7 @@ func Open(plugin string) (d *Device, err error) {
 // Description names the plugin and its version.
 func (d *Device) Description() string { return d.backend.Description() }
 
-// Catch, when deferred, turns a panic of this package or of GoMLX into an error.
+// Catch turns a panic of this package or of GoMLX into an error. It must be deferred.
 func Catch(err *error) {
 	switch cause := recover().(type) {
 	case nil:

@@ -1,2 +1,0 @@
-# Functions that workflowcheck suspects, and that are deterministic.
-decls: {}
