@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a built marsflow")
     parser.add_argument("data", help="GSM8K's training file")
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=4)
     args = parser.parse_args()
 
     ours = run_marsflow(args.binary, args.data, args.steps)

@@ -81,6 +81,17 @@ func TestGradientDoesNotDependOnMicroBatches(t *testing.T) {
 	}
 }
 
+// A pass with a long past keeps no attention weights, and computes them again for its gradient.
+func TestALongPastGivesTheSameGradientAsOnePass(t *testing.T) {
+	r := loadReference(t, "llama")
+	group := r.Groups[1]
+	group.Prompt = slices.Repeat([]int32{7, 90, 41, 200, 13}, 77)
+	_, whole := r.gradient(t, r.Cases[0].Options, []rl.Group{group}, 512)
+	if _, chained := r.gradient(t, r.Cases[0].Options, []rl.Group{group}, 64); relativeError(chained, whole) > 1e-4 {
+		t.Errorf("the gradients differ by %.1e", relativeError(chained, whole))
+	}
+}
+
 func saveTo(file *bytes.Buffer) func(func(io.Writer) error) error {
 	return func(write func(io.Writer) error) error { return write(file) }
 }

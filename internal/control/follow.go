@@ -26,10 +26,6 @@ func (e *Env) follow(ctx context.Context, s *session, run *runs.Run) error {
 	if err := f.skipPast(ctx); err != nil {
 		return err
 	}
-	interval := time.Second
-	if s != nil && s.hosted {
-		interval /= 4
-	}
 	for inspectedAt := time.Now(); ; {
 		alive, known := e.alive(ctx, s, run)
 		if !known && s == nil {
@@ -46,11 +42,11 @@ func (e *Env) follow(ctx context.Context, s *session, run *runs.Run) error {
 			f.live.Waiting([]string{"the store: " + err.Error()})
 		case !known:
 			f.live.Waiting([]string{"the Temporal server, which does not answer"})
-		case s != nil && time.Since(inspectedAt) > patience:
+		case s != nil && time.Since(inspectedAt) > 2*patience:
 			f.live.Waiting(s.waitingFor(ctx, workflowID(run)))
 			inspectedAt = time.Now()
 		}
-		if err := pause(ctx, interval); err != nil {
+		if err := pause(ctx, time.Second); err != nil {
 			return err
 		}
 	}

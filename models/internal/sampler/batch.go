@@ -2,6 +2,7 @@ package sampler
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -69,7 +70,7 @@ func (b *batch) columns() int {
 }
 
 func (b *batch) decode() error {
-	step := transformer.Step{Span: b.sampler.span()}
+	step := transformer.Step{Span: max(32, 1<<bits.Len(uint(b.columns()-1))) + cohortRows}
 	var draws []draw
 	for _, c := range b.cohorts {
 		step.Cohorts = append(step.Cohorts, c.advance(b.model))

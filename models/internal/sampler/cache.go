@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -28,8 +29,16 @@ func (c *cache) shows(row, slot int) bool {
 // joined returns a new cache that holds this one's slots, and then another's.
 func (c *cache) joined(model *transformer.Model, other cache) cache {
 	owners := slices.Concat(c.owners, other.owners)
-	slots := device.Bucket(max(len(owners), leastSlots))
-	return cache{model.Join(c.memory, other.memory, len(c.owners), slots), owners}
+	return cache{model.Join(c.memory, other.memory, len(c.owners), slotsFor(len(owners))), owners}
+}
+
+// slotsFor rounds up more finely than device.Bucket, because every token attends over the empty slots too.
+func slotsFor(used int) int {
+	if used <= 256 {
+		return device.Bucket(max(used, leastSlots))
+	}
+	grain := max(128, 1<<bits.Len(uint(used-1))/16)
+	return (used + grain - 1) / grain * grain
 }
 
 func (c *cache) append(model *transformer.Model, other cache) {

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/marsflow/marsflow/internal/rl"
-	"github.com/marsflow/marsflow/models/internal/device"
 	"github.com/marsflow/marsflow/models/internal/transformer"
 )
 
@@ -150,6 +149,3 @@ func (s *Sampler) admit(b *batch) (j *job, from, to int) {
 	}
 	return nil, 0, 0
 }
-
-// span is the width that a step's attention is compiled for.
-func (s *Sampler) span() int { return device.Bucket(s.rows) + cohortRows }

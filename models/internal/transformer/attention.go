@@ -48,6 +48,10 @@ func attentionWeights(queries *Node, from []source) (weights []*Node, inverse *N
 // attend returns a mix of values for each query, in the queries' shape.
 func attend(queries *Node, from []source) *Node {
 	weights, inverse := attentionWeights(queries, from)
+	return mix(queries, from, weights, inverse)
+}
+
+func mix(queries *Node, from []source, weights []*Node, inverse *Node) *Node {
 	var mixed *Node
 	for i, s := range from {
 		mixed = fold(graph.Add, mixed, graph.Einsum("hds,hsq->hdq", s.values, weights[i]))
@@ -56,8 +60,13 @@ func attend(queries *Node, from []source) *Node {
 }
 
 // attendBackward returns the gradient of the queries, and of each source's keys and values in turn.
-func attendBackward(queries, attended, byAttended *Node, from []source) (byQueries *Node, bySources []*Node) {
-	weights, inverse := attentionWeights(queries, from)
+// Kept holds the results of attentionWeights, with the inverse first. If it is empty, they are computed again.
+func attendBackward(queries, attended, byAttended *Node, from []source, kept []*Node) (byQueries *Node, bySources []*Node) {
+	if len(kept) == 0 {
+		weights, inverse := attentionWeights(queries, from)
+		kept = append([]*Node{inverse}, weights...)
+	}
+	inverse, weights := kept[0], kept[1:]
 	byMixed := graph.Mul(flat(byAttended), inverse)
 	average := graph.ReduceAndKeep(graph.Mul(byMixed, flat(attended)), graph.ReduceSum, 1)
 	for i, s := range from {

@@ -32,10 +32,11 @@ type Pass struct {
 type activations struct {
 	hidden, queries, attended *Tensor
 	entered, left             []*Tensor // the products of each stage
+	softmax                   []*Tensor // kept only while it is small
 }
 
 func (a activations) free() {
-	device.Free(slices.Concat(a.entered, a.left, []*Tensor{a.hidden, a.queries, a.attended})...)
+	device.Free(slices.Concat(a.entered, a.left, a.softmax, []*Tensor{a.hidden, a.queries, a.attended})...)
 }
 
 // Read runs a chunk forward, after a past that may be nil.
@@ -62,14 +63,32 @@ func (m *Model) pass(chunk Chunk, past *Memory, done func(*Pass, activations)) *
 		var outputs []*Tensor
 		outputs, a.entered = m.forward(enter, index, a.hidden, p.rotation)
 		a.queries, p.Own.keys, p.Own.values = outputs[0], append(p.Own.keys, outputs[1]), append(p.Own.values, outputs[2])
-		a.attended = m.run("attend", func(inputs []*Node) []*Node {
-			return []*Node{attend(inputs[0], sources(inputs[1:]))}
-		}, append([]*Tensor{a.queries}, p.sources(index, past)...)...)[0]
+		a.attended, a.softmax = p.attend(index, a.queries, past)
 		outputs, a.left = m.forward(leave, index, a.hidden, a.attended)
 		p.Hidden = outputs[0]
 		done(p, a)
 	}
 	return p
+}
+
+// keptSlots bounds the attention weights that a pass keeps. Up to so many slots they take less memory than its other activations.
+const keptSlots = 512
+
+func (p *Pass) attend(index int, queries *Tensor, past *Memory) (attended *Tensor, softmax []*Tensor) {
+	slots := p.Own.Slots
+	if past != nil {
+		slots += past.Slots
+	}
+	results := p.model.run("attend", func(inputs []*Node) []*Node {
+		from := sources(inputs[1:])
+		weights, inverse := attentionWeights(inputs[0], from)
+		results := []*Node{mix(inputs[0], from, weights, inverse)}
+		if slots <= keptSlots {
+			results = append(append(results, inverse), weights...)
+		}
+		return results
+	}, append([]*Tensor{queries}, p.sources(index, past)...)...)
+	return results[0], results[1:]
 }
 
 func (p *Pass) sources(index int, past *Memory) []*Tensor {
@@ -109,9 +128,11 @@ func (p *Pass) Backward(from Upstream, past, byPast *Memory, gradient *Gradient)
 func (p *Pass) attendBackward(index int, byAttended *Tensor, past, byPast *Memory) []*Tensor {
 	m, a := p.model, p.layers[index]
 	results := m.run("attend backward", func(inputs []*Node) []*Node {
-		byQueries, bySources := attendBackward(inputs[0], inputs[1], inputs[2], sources(inputs[3:]))
+		rest := queue(inputs[3:])
+		kept := rest.take(len(a.softmax))
+		byQueries, bySources := attendBackward(inputs[0], inputs[1], inputs[2], sources(rest), kept)
 		return append([]*Node{byQueries}, bySources...)
-	}, append([]*Tensor{a.queries, a.attended, byAttended}, p.sources(index, past)...)...)
+	}, slices.Concat([]*Tensor{a.queries, a.attended, byAttended}, a.softmax, p.sources(index, past))...)
 	if past != nil {
 		byPast.set(index, m.addTo(results[3], byPast.keys[index]), m.addTo(results[4], byPast.values[index]))
 	}

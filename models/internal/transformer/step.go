@@ -30,7 +30,7 @@ type Step struct {
 	Tokens, Positions []int32
 	Temperatures      []float32
 	Cohorts           []Cohort
-	// Span is a fixed number of columns, enough for any step and one more cohort.
+	// Span is a round number of columns, with room for the step's and one more cohort.
 	// Attention is compiled for it, and so not again for every size of batch.
 	Span int
 }
