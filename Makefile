@@ -31,7 +31,7 @@ bench-schedules:
 	go test ./workers -run '^$$' -bench Schedules -benchtime 1x -v
 
 bench-scale:
-	go test ./workers -run '^$$' -bench Scale -benchtime 1x -v -timeout 2h
+	GOGC=400 go test ./workers -run '^$$' -bench Scale -benchtime 1x -v -timeout 2h
 
 bench-grader: need-data build $(TOOLS)/math-verify
 	$(TOOLS)/math-verify/bin/python bench/grader.py $(TOOLS)/bin/marsflow $(MARSFLOW_TEST_DATA)/math500.json

@@ -15,6 +15,7 @@ import (
 
 	"github.com/marsflow/marsflow/internal/config"
 	"github.com/marsflow/marsflow/internal/rl"
+	"github.com/marsflow/marsflow/workflows"
 )
 
 var scaleEpisodes = flag.Int("episodes", 10_000, "how many episodes BenchmarkScale runs")
@@ -31,7 +32,13 @@ func BenchmarkScale(b *testing.B) {
 	}
 	var requests, ended atomic.Int64
 	marks := make(chan mark, *scaleEpisodes)
-	h.model.Decoding = nil
+	// Left alone, an instant sampler would drain the episodes while a full batch waits. So it goes on only while nearly all 500 are open.
+	var open atomic.Int64
+	h.model.Decoding = func(ctx context.Context, _ string, _ rl.Decoding) error {
+		for open.Load() < 450 && sleep(ctx, 100*time.Millisecond) == nil {
+		}
+		return ctx.Err()
+	}
 	h.around = func(verb, key string, proceed func() error) error {
 		requests.Add(1)
 		if verb == "create" && strings.Contains(key, "/episodes/") && ended.Add(1)%window == 0 {
@@ -43,6 +50,17 @@ func BenchmarkScale(b *testing.B) {
 		return proceed()
 	}
 	h.start()
+	var polls, openSum atomic.Int64
+	go func() {
+		for sleep(b.Context(), time.Second) == nil {
+			var children []string
+			if answer, err := h.client.QueryWorkflow(b.Context(), h.id(), "", workflows.ChildrenQuery); err == nil && answer.Get(&children) == nil {
+				open.Store(int64(len(children)))
+				polls.Add(1)
+				openSum.Add(open.Load())
+			}
+		}
+	}()
 	previous := mark{at: time.Now()}
 	var first, last [4]float64
 	for done := window; done <= *scaleEpisodes; done += window {
@@ -53,9 +71,8 @@ func BenchmarkScale(b *testing.B) {
 		if previous = now; done == window {
 			first = last
 		}
-		running := must(h.client.CountWorkflow(b.Context(), &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'GRPO' AND ExecutionStatus = 'Running'"}))
-		b.Logf("%5d episodes: %.0f ms and %.1f store requests each, %.0f MB of heap, at most %.0f events in a history, %d in flight",
-			done, last[0], last[1], last[2], last[3], running.Count)
+		b.Logf("%5d episodes: %.0f ms and %.1f store requests each, %.0f MB of heap, at most %.0f events in a history, %d open on average",
+			done, last[0], last[1], last[2], last[3], openSum.Swap(0)/max(polls.Swap(0), 1))
 	}
 	for i, name := range []string{"time", "requests", "heap", "history"} {
 		if b.ReportMetric(last[i]/first[i], name+"-ratio"); last[i] > 1.5*first[i] {
