@@ -178,5 +178,7 @@ func step(ctx context.Context, t *trainer.Trainer, update rl.Update) (report rl.
 	defer device.Catch(&err)
 	t.Base.Device.Turn.Lock()
 	defer t.Base.Device.Turn.Unlock()
+	device.ReturnFreedMemory()
+	defer device.ReturnFreedMemory()
 	return t.Step(ctx, update)
 }

@@ -4,3 +4,6 @@ package device
 
 // keepFreedMemory tunes glibc's allocator, which other systems do not have.
 func keepFreedMemory() {}
+
+// ReturnFreedMemory has nothing to do where no freed memory is kept.
+func ReturnFreedMemory() {}
