@@ -34,6 +34,8 @@ var settings = map[string]any{
 	"matching.numTaskqueueReadPartitions":  1,
 	"matching.numTaskqueueWritePartitions": 1,
 	"frontend.enableServerVersionCheck":    false,
+	// By default the server keeps over 100,000 workflows in memory, closed ones too. A run has at most 1,024 open episodes.
+	"history.hostLevelCacheMaxSize": 2048,
 	// A resumed episode reuses its ID at once.
 	"history.workflowIdReuseMinimalInterval": time.Duration(0),
 }
