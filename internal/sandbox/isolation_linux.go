@@ -4,7 +4,6 @@ package sandbox
 
 import (
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,24 +48,4 @@ func (i isolation) user() int {
 		return nobody
 	}
 	return 0
-}
-
-// attributes start the launcher in a session of its own, out of reach of signals
-// to our group. As root of its namespaces it can mount, and it can still enter
-// the folders that we can, such as a home folder that holds the interpreter.
-func (i isolation) attributes() *syscall.SysProcAttr {
-	attributes := &syscall.SysProcAttr{Setsid: true}
-	if !i.Namespaces {
-		return attributes
-	}
-	attributes.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
-	attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-	attributes.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-	if i.user() == nobody {
-		others := syscall.SysProcIDMap{ContainerID: 1, HostID: 1, Size: nobody}
-		attributes.UidMappings = []syscall.SysProcIDMap{{Size: 1}, others}
-		attributes.GidMappings = attributes.UidMappings
-		attributes.GidMappingsEnableSetgroups = true
-	}
-	return attributes
 }

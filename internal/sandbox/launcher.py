@@ -30,6 +30,7 @@ MOUNT_SETATTR, LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SEL
 MS_NOSUID, MS_NODEV, MS_BIND, MS_REC, MS_PRIVATE, MNT_DETACH = 2, 4, 1 << 12, 1 << 14, 1 << 18, 2
 AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = -100, 0x8000, 1
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
+NEW_MOUNTS, NEW_HOSTNAME, NEW_IPC, NEW_USERS, NEW_PIDS, NEW_NETWORK = 1 << 17, 1 << 26, 1 << 27, 1 << 28, 1 << 29, 1 << 30
 CAPABILITY_VERSION = 0x20080522
 WRITE_FILE, READ_FILE, READ_DIR, SCOPE_SOCKETS_AND_SIGNALS = 2, 4, 8, 3
 SET_MODE_FILTER, NEW_LISTENER, NOTIF_RECV, NOTIF_SEND, NOTIF_CONTINUE, EAGAIN = 1, 8, 0xC0502100, 0xC0182101, 1, 11
@@ -53,6 +54,36 @@ def volunteer_for_oom_killer() -> None:
             score.write(b"1000")
     except OSError:
         return  # some containers forbid it, and the limits hold without it
+
+
+def map_users(pid: int) -> None:
+    """As root of its namespaces a process can mount, and still enter the folders that we can, such as one that holds Python."""
+    if user := request["user"]:
+        files = dict.fromkeys(["uid_map", "gid_map"], f"0 0 1\n1 1 {user}")
+    else:
+        files = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
+    for name, text in files.items():
+        with open(f"/proc/{pid}/{name}", "wb") as file:
+            file.write(text.encode())
+
+
+def enter_namespaces() -> None:
+    """Returns as the first process of new namespaces. The caller stays outside, and ends when that one does."""
+    mapped, say_mapped = os.pipe()
+    flags = NEW_MOUNTS | NEW_HOSTNAME | NEW_IPC | NEW_USERS | NEW_PIDS | NEW_NETWORK | signal.SIGCHLD
+    try:
+        inside = call("syscall", request["clone_call"], flags, 0, 0, 0, 0)
+    except OSError as error:
+        sys.exit(f"namespaces cannot be made: {os.strerror(error.errno or 0)}")
+    if inside:
+        map_users(inside)
+        os.write(say_mapped, b"!")
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(inside, 0)[1]))
+    call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    os.close(say_mapped)
+    if not os.read(mapped, 1):
+        os._exit(1)
+    os.close(mapped)
 
 
 def readable_paths() -> list[str]:
@@ -230,14 +261,15 @@ def run_program() -> None:
 
 sys.path[:] = request["path"]
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # the first process of a namespace gets only the signals that it handles
-call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 volunteer_for_oom_killer()
 if request["namespaces"]:
+    enter_namespaces()
     change_root()
     launcher_end, child_end = os.pipe()
 else:
     import socket
 
+    call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     launcher_end, child_end = (end.detach() for end in socket.socketpair())
 if child := os.fork():
     os.close(child_end)

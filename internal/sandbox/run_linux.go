@@ -50,6 +50,7 @@ type request struct {
 	ForkFilter  []byte   `json:"fork_filter"`
 	SeccompCall int      `json:"seccomp_call"`
 	PivotCall   int      `json:"pivot_call"`
+	CloneCall   int      `json:"clone_call"`
 }
 
 // ending is what launcher.py answers once nothing is left running.
@@ -72,7 +73,7 @@ func (b box) request(program Program) ([]byte, error) {
 		isolation: b.isolation, Source: program.Source, User: b.isolation.user(),
 		Path: b.python.Path, Readable: slices.Concat(systemLibraries, []string{b.python.Libraries}, b.python.Path),
 		Seconds: program.Limits.Time.Seconds(), Memory: program.Limits.MemoryBytes, Processes: program.Limits.Processes, Disk: diskBytes,
-		Filters: filters, ForkFilter: forks, SeccompCall: unix.SYS_SECCOMP, PivotCall: unix.SYS_PIVOT_ROOT,
+		Filters: filters, ForkFilter: forks, SeccompCall: unix.SYS_SECCOMP, PivotCall: unix.SYS_PIVOT_ROOT, CloneCall: unix.SYS_CLONE,
 	})
 	return append(line, '\n'), err
 }
@@ -127,7 +128,10 @@ func (b box) launch(ctx context.Context, program Program, stdout, stderr io.Writ
 	defer ours.Close()
 
 	command := exec.CommandContext(ctx, b.python.Executable, "-s", "-S", "-B", "-c", launcher)
-	command.Env, command.Dir, command.SysProcAttr = environment, "/", b.isolation.attributes()
+	command.Env, command.Dir = environment, "/"
+	// A session of its own is out of reach of signals to our group. The launcher makes the namespaces, because Go
+	// would fork in earnest for them: with a model loaded, that leaves gigabytes of our pages to be faulted in again.
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(program.Stdin), stdout, stderr
 	command.ExtraFiles = []*os.File{theirs}
 	command.Cancel = func() error { return unix.Shutdown(pair[0], unix.SHUT_WR) }

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/marsflow/marsflow/internal/fault"
 )
 
@@ -291,11 +293,44 @@ func TestBlockedNamespacesFallBackToLandlock(t *testing.T) {
 		t.Skipf("it takes namespaces to block them, and Landlock to fall back on (%v)", err)
 	}
 	blocked := exec.Command("/proc/self/exe", "-test.run", t.Name())
-	blocked.Env, blocked.SysProcAttr = append(os.Environ(), variable+"=1"), b.isolation.attributes()
-	blocked.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
+	blocked.Env = append(os.Environ(), variable+"=1")
+	blocked.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
 	if output, err := blocked.CombinedOutput(); err != nil || !strings.Contains(string(output), "isolated by Landlock and seccomp") {
 		t.Errorf("%v\n%s", err, output)
 	}
+}
+
+// A fork would make each of our pages copy-on-write, and a worker's pages hold whole models.
+func TestAProgramLeavesOurPagesAlone(t *testing.T) {
+	const pages = 4096
+	memory, err := unix.Mmap(-1, 0, pages*os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unix.Munmap(memory) }()
+	_ = unix.Madvise(memory, unix.MADV_NOHUGEPAGE) // it fails where there are none
+	faultsToWrite := func(t *testing.T) int64 {
+		var before, after unix.Rusage
+		err := unix.Getrusage(unix.RUSAGE_SELF, &before)
+		for at := 0; at < len(memory); at += os.Getpagesize() {
+			memory[at] = 1
+		}
+		if err := errors.Join(err, unix.Getrusage(unix.RUSAGE_SELF, &after)); err != nil {
+			t.Fatal(err)
+		}
+		return after.Minflt - before.Minflt
+	}
+	faultsToWrite(t)
+	inEachIsolation(t, func(t *testing.T, b box) {
+		mustRun(t, b, Program{})
+		if faults := faultsToWrite(t); faults > pages/2 {
+			t.Errorf("%d of %d pages faulted again", faults, pages)
+		}
+	})
 }
 
 func BenchmarkEmptyProgram(b *testing.B) {
