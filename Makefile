@@ -49,6 +49,7 @@ endif
 reference: need-data $(TORCH)
 	$(TORCH)/bin/python models/testdata/reference.py
 	$(TORCH)/bin/python internal/template/testdata/chats.py
+	$(TORCH)/bin/python internal/template/testdata/spacing.py
 
 need-data:
 	@test -f "$(GSM8K)" || { echo "Set MARSFLOW_TEST_DATA to the folder of public data: see docs/development.md" >&2; exit 2; }

@@ -24,7 +24,7 @@ type Template struct {
 // Compile parses a template. Like jinja2, it drops one final newline.
 func Compile(source string) (*Template, error) {
 	source = tojsonFilter.ReplaceAllString(strings.TrimSuffix(source, "\n"), "|"+pythonJSONFilter)
-	compiled, err := jinja.Compile(source)
+	compiled, err := jinja.Compile(separateTags(source))
 	return &Template{source, compiled}, err
 }
 

@@ -39,3 +39,16 @@ func TestPublicChatTemplatesRenderByteForByteAsInJinja2(t *testing.T) {
 		}
 	}
 }
+
+func TestWhiteSpaceAroundTagsIsTrimmedAsInJinja2(t *testing.T) {
+	var reference map[string]string
+	data, err := os.ReadFile("testdata/spacing.json")
+	if err := errors.Join(err, json.Unmarshal(data, &reference)); err != nil || len(reference) < 200 {
+		t.Fatal(err, len(reference))
+	}
+	for source, want := range reference {
+		if text, err := Fill(source, nil); text != want || err != nil {
+			t.Errorf("%q gives %q, %v; want %q", source, text, err, want)
+		}
+	}
+}
