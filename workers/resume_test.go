@@ -19,6 +19,7 @@ import (
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/internal/runs"
 	"github.com/marsflow/marsflow/internal/scripted"
+	"github.com/marsflow/marsflow/workflows"
 )
 
 func problemOf(prompt string) (number int) {
@@ -168,6 +169,33 @@ func TestARunThatCannotLearnStopsWithADiagnosisAndResumes(t *testing.T) {
 	}
 	able.Store(true)
 	h.finish(h.start())
+}
+
+func TestARunSaysWhyItStandsStillBeforeItGivesUp(t *testing.T) {
+	h := newHarness(t, config.GRPO, 100, "training.steps=1", "training.groups_per_step=1", "training.episodes=1", "training.patience=12")
+	h.model.Reply = func(string, int) string { return "0" }
+	var groups atomic.Int32
+	goOn := make(chan struct{})
+	h.model.Decoding = func(ctx context.Context, _ string, _ rl.Decoding) error {
+		if groups.Add(1) >= 3 {
+			select {
+			case <-goOn:
+			case <-ctx.Done():
+			}
+		}
+		return ctx.Err()
+	}
+	h.start()
+	notice := func() (text string) {
+		check(must(h.client.QueryWorkflow(t.Context(), h.id(), "", workflows.DroughtQuery)).Get(&text))
+		return text
+	}
+	h.until("two groups are sealed", func() bool { return groups.Load() == 3 })
+	if text := notice(); text != "" {
+		t.Errorf("after 2 groups of 12, got %q", text)
+	}
+	goOn <- struct{}{}
+	h.until("it names the cause", func() bool { return strings.Contains(notice(), "the same reward") })
 }
 
 func TestARunWhoseRewardKeepsFailingStopsWithTheCause(t *testing.T) {

@@ -64,6 +64,9 @@ func (r *run) drive(ctx workflow.Context) error {
 			return err
 		}
 	}
+	if err := workflow.SetQueryHandler(ctx, DroughtQuery, func() (string, error) { return r.drought.notice(r.Training.Patience), nil }); err != nil {
+		return err
+	}
 	inbox := workflow.GetSignalChannel(ctx, newsSignal)
 	workflow.Go(ctx, r.checkOnTimer)
 	for {

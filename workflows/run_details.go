@@ -46,6 +46,9 @@ func (r *run) show(ctx workflow.Context) {
 		}
 	}
 	lines = append(lines, "- Groups: "+r.Counts.String(), fmt.Sprintf("- Episodes: %d open, and the next is number %d", len(r.Open), r.Next))
+	if notice := r.drought.notice(r.Training.Patience); notice != "" {
+		lines = append(lines, "- Waiting for "+notice)
+	}
 	if len(r.Evals) > 0 {
 		lines = append(lines, "- Evaluating "+strings.Join(r.Evals, ", "))
 	}

@@ -7,6 +7,9 @@ import (
 	"github.com/marsflow/marsflow/internal/runs"
 )
 
+// DroughtQuery asks the Run why its recent groups cannot be trained on. The answer is empty if some can.
+const DroughtQuery = "drought"
+
 // mostFailures is how many groups in a row may fail before the run stops.
 const mostFailures = 24
 
@@ -15,6 +18,20 @@ type drought struct {
 	Counts   runs.Counts `json:"counts"`
 	Failures int         `json:"failures"` // in a row
 	Error    string      `json:"error,omitempty"`
+}
+
+// notice names the cause once a quarter of the run's patience is spent. It has no count, so that it is shown only once.
+func (d *drought) notice(patience int) string {
+	cause := "all the replies in a group keep getting the same reward"
+	switch c := d.Counts; {
+	case c.Sealed == 0 || 4*c.Sealed < patience:
+		return ""
+	case c.Failed > c.Uniform:
+		cause = "replies cannot be scored"
+	case c.Uniform == 0:
+		cause = "no role that is trained gets a turn"
+	}
+	return fmt.Sprintf("a group that can be trained on: %s. The run stops after %d such groups in a row (training.patience)", cause, patience)
 }
 
 // add counts a group, and returns a diagnosis once there is no point in going on.

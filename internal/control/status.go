@@ -104,11 +104,12 @@ func (s *session) running(ctx context.Context, workflowID string) (bool, error) 
 	return status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || status == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW, err
 }
 
-// waitingFor names the pools that leave a workflow's work lying, and the activities that keep failing.
+// waitingFor names why a run has nothing to train on, the pools that leave its work lying, and the activities that keep failing.
 func (s *session) waitingFor(ctx context.Context, root string) []string {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	idle, busy, failures := map[string]bool{}, map[string]bool{}, map[string]string{}
+	var waits []string
 	for ids, i := []string{root}, 0; i < min(len(ids), inspected); i++ {
 		described, err := s.DescribeWorkflowExecution(ctx, ids[i], "")
 		if err != nil {
@@ -118,6 +119,9 @@ func (s *session) waitingFor(ctx context.Context, root string) []string {
 			idle[queues.Control] = true
 		} else if described.GetWorkflowExecutionInfo().GetType().GetName() == "Run" {
 			ids = append(ids, s.children(ctx, root)...)
+			if drought := askRun[string](ctx, s, root, workflows.DroughtQuery); drought != "" {
+				waits = append(waits, drought)
+			}
 		}
 		for _, child := range described.GetPendingChildren() {
 			if !slices.Contains(ids, child.GetWorkflowId()) {
@@ -136,7 +140,6 @@ func (s *session) waitingFor(ctx context.Context, root string) []string {
 			}
 		}
 	}
-	var waits []string
 	for _, queue := range slices.Sorted(maps.Keys(idle)) {
 		if !busy[queue] && !s.private {
 			waits = append(waits, fmt.Sprintf("a free worker on %s; start one with: %s", queue, queues.Worker(queue)))
@@ -149,12 +152,18 @@ func (s *session) waitingFor(ctx context.Context, root string) []string {
 }
 
 // children asks the Run for its open workflows, which after continue-as-new are no longer its children.
-func (s *session) children(ctx context.Context, root string) (ids []string) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout/3)
-	defer cancel()
-	if answer, err := s.QueryWorkflow(ctx, root, "", workflows.ChildrenQuery); err == nil {
-		_ = answer.Get(&ids) // with no answer, there is less to look at
-	}
+func (s *session) children(ctx context.Context, root string) []string {
+	ids := askRun[[]string](ctx, s, root, workflows.ChildrenQuery)
 	slices.Reverse(ids) // evaluations are last, and must not be left out
 	return ids[:min(len(ids), inspected/2)]
+}
+
+// askRun returns the zero value if the Run gives no answer, which only leaves less to show.
+func askRun[T any](ctx context.Context, s *session, root, query string) (value T) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout/3)
+	defer cancel()
+	if answer, err := s.QueryWorkflow(ctx, root, "", query); err == nil {
+		_ = answer.Get(&value)
+	}
+	return value
 }

@@ -1,9 +1,6 @@
 package runs
 
 import (
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/marsflow/marsflow/internal/rl"
@@ -79,59 +76,4 @@ func TeamworkOf(tally rl.Tally) Teamwork {
 		return new(tally[name].Value())
 	}
 	return Teamwork{share(WrongFlagged), share(RightPassed), share(NoVerdict), share(Mended), share(Broke)}
-}
-
-// Verdicts have collapsed when, over so many reports, this share goes one way whatever the solution.
-const (
-	collapseReports = 64
-	collapseShare   = 0.9
-)
-
-// Warning is something that is going wrong though the run goes on.
-type Warning struct {
-	Kind    string `json:"kind"`
-	Message string `json:"message"`
-}
-
-// Warnings looks at the tally of recent groups, and at the last reason why one of their samples had no reward.
-func Warnings(recent rl.Tally, lastError string) []Warning {
-	var warnings []Warning
-	warn := func(kind, format string, args ...any) {
-		warnings = append(warnings, Warning{kind, fmt.Sprintf(format, args...)})
-	}
-	for _, name := range slices.Sorted(maps.Keys(recent)) {
-		mean := recent[name]
-		if role, ok := strings.CutPrefix(name, UnscoredOf); ok && mean.Sum > 0 {
-			warn("unscored", "%.0f of %d recent %s replies could not be scored, and are not trained on: %s", mean.Sum, mean.Count, role, lastError)
-		}
-		if role, ok := strings.CutPrefix(name, OutscoredOf); ok && mean.Sum > 0 && recent[TruncatedOf+role].Sum > 0 {
-			warn("truncated", "cut-off %s replies earn more than some finished ones, which teaches the model not to finish: "+
-				"set reward.truncated to your lowest reward, or to grade", role)
-		}
-	}
-
-	if calls := recent[Malformed]; calls.Count >= collapseReports && calls.Value() >= collapseShare {
-		warn("malformed", "%.0f%% of System 2's calls are malformed. Show it one in roles.system2.examples, or try the other dual_system.calls", 100*calls.Value())
-	}
-
-	const remedies = "Try solve_verify_correct.selection: balanced if it is not set, a higher roles.verifier.temperature, loss.entropy: 0.01, or a larger model"
-	flagged, passed, silent := recent[WrongFlagged], recent[RightPassed], recent[NoVerdict]
-	// One kind of solution must be misjudged almost always, and the other must not show that the Verifier can tell them apart.
-	oneWay := func(missed, hit rl.Mean) bool {
-		return missed.Count >= collapseReports/4 && missed.Value() <= 1-collapseShare && (hit.Count == 0 || hit.Value() >= 0.5)
-	}
-	switch {
-	case silent.Count < collapseReports:
-	case silent.Value() >= collapseShare:
-		warn("verdicts", "the Verifier gives no clear verdict in %.0f%% of its replies. Raise roles.verifier.max_tokens, or make "+
-			"its prompt ask for one of solve_verify_correct.pass_words and fail_words", 100*silent.Value())
-	case oneWay(passed, flagged):
-		warn("verdicts", "the Verifier's verdicts have collapsed: it passes only %.0f%% of right solutions. %s", 100*passed.Value(), remedies)
-	case passed.Count < collapseReports/4 && flagged.Value() >= 0.98 && passed.Value() < 0.5:
-		// Adaptive selection can hide a collapse, by never showing the Verifier a solution that it should pass.
-		warn("verdicts", "the Verifier's verdicts may have collapsed: it flags everything, and is shown almost no right solution. %s", remedies)
-	case oneWay(flagged, passed):
-		warn("verdicts", "the Verifier's verdicts have collapsed: it flags only %.0f%% of wrong solutions. %s", 100*flagged.Value(), remedies)
-	}
-	return warnings
 }

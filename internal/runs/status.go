@@ -91,25 +91,6 @@ func (c Commit) Summary() Step {
 	}
 }
 
-// recentSteps is how far back warnings look.
-const recentSteps = 5
-
-// RecentWarnings looks at each agent's last few commits, and at the groups that no commit names yet.
-func RecentWarnings(commits map[string][]Commit, uncounted []Group) []Warning {
-	recent, lastError := rl.Tally{}, ""
-	for _, history := range commits {
-		for _, commit := range history[max(len(history)-recentSteps, 0):] {
-			recent.Merge(commit.Tally)
-			lastError = cmp.Or(commit.Error, lastError)
-		}
-	}
-	for _, group := range uncounted {
-		recent.Merge(group.Tally)
-		lastError = cmp.Or(group.Error, lastError)
-	}
-	return Warnings(recent, lastError)
-}
-
 // Status reads a run's progress from the store.
 func (r *Run) Status(ctx context.Context) (Status, error) {
 	event, err := r.LastEvent(ctx)
