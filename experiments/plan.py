@@ -62,22 +62,22 @@ def research() -> list[Experiment]:
 def code() -> list[Experiment]:
     file = read_run_file(CODE)
     coder, tree = file["roles"]["coder"], file["tree_search"]
-    small: Json = {"agents": {"small": file["agents"]["small"]}, "tree_search.agents": ["small"]}
+    alone: Json = {"agents": {"instruct": file["agents"]["instruct"]}, "tree_search.agents": ["instruct"]}
     grpo: Json = {
         "recipe": "grpo",
-        "agents": small["agents"],
-        "roles": {"solver": coder | {"prompt": "{{ question }}"}},
+        "agents": alone["agents"],
+        "roles": {"solver": coder | {"prompt": "# {{ columns.question }}"}},
         "sampling.group_size": tree["nodes"],
         "tree_search": None,
     }
-    as_tree: Json = {"recipe": "tree-search", "roles": {"coder": coder}, "tree_search": tree | {"agents": ["small"]}}
+    as_tree: Json = {"recipe": "tree-search", "roles": {"coder": coder}, "tree_search": tree | {"agents": ["instruct"]}}
     unshaped: Json = {"tree_search.shaping": 0}
     return [
-        Experiment("code-untrained", CODE, None, small),
+        Experiment("code-untrained", CODE, None, alone),
         Experiment("code-grpo", CODE, grpo, as_tree),
-        Experiment("code-one", CODE, small),
-        Experiment("code-two", CODE, {}, small),
-        Experiment("code-unshaped", CODE, unshaped, small),
+        Experiment("code-one", CODE, alone),
+        Experiment("code-two", CODE, {}, alone),
+        Experiment("code-unshaped", CODE, unshaped, alone),
         Experiment("code-untrained-both", CODE),
         Experiment("code-two-both", CODE, {}),
         Experiment("code-unshaped-both", CODE, unshaped),

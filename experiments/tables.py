@@ -80,7 +80,7 @@ def code() -> str:
     alone = [arm(label, f"code-{key}") for key, label in labels.items()]
     both = [arm(labels[key], f"code-{key}-both") for key in ("untrained", "two", "unshaped")]
     scores = {"pass@1": score("solver"), "With search": score("team"), "pass@4": score("any_node")}
-    return "\n\n".join([table("The 135M agent alone", alone, scores | against("solver", lambda _: alone[0])), table("Both agents", both, scores)])
+    return "\n\n".join([table("The first agent alone", alone, scores | against("solver", lambda _: alone[0])), table("Both agents", both, scores)])
 
 
 def svamp() -> str:

@@ -5,72 +5,49 @@ import json
 import random
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 # An operation in words, on {x} and perhaps a number {k}, and how to work it out.
-Operation = tuple[str, Callable[[Any, int], object]]
-LIST_TO_LIST: list[Operation] = [
-    ("the first {k} items of {x}", lambda x, k: x[:k]),
-    ("the last {k} items of {x}", lambda x, k: x[-k:]),
-    ("{x} without its first {k} items", lambda x, k: x[k:]),
-    ("{x} with {k} appended", lambda x, k: [*x, k]),
-    ("{x} repeated {k} times", lambda x, k: x * k),
-    ("the items of {x} that are greater than {k}", lambda x, k: [i for i in x if i > k]),
-    ("{x} with {k} added to each item", lambda x, k: [i + k for i in x]),
-    ("{x} with each item multiplied by {k}", lambda x, k: [i * k for i in x]),
-]
-OF_LIST: list[Operation] = [
-    ("the sum of {x}", lambda x, _: sum(x)),
-    ("the largest of {x}", lambda x, _: max(x)),
-    ("the smallest of {x}", lambda x, _: min(x)),
-    ("a sorted list of {x}", lambda x, _: sorted(x)),
-    ("the reverse of {x}", lambda x, _: x[::-1]),
-    ("the number of distinct values in {x}", lambda x, _: len(set(x))),
-]
-NUMBER_TO_NUMBER: list[Operation] = [
+Operation = tuple[str, Callable[[int, int], int]]
+OPERATIONS: list[Operation] = [
     ("{x} plus {k}", lambda x, k: x + k),
     ("{x} minus {k}", lambda x, k: x - k),
     ("{x} times {k}", lambda x, k: x * k),
     ("{x} modulo {k}", lambda x, k: x % k),
-    ("{x} to the power of {k}", lambda x, k: x**k),
+    ("{x} divided by {k}, rounded down", lambda x, k: x // k),
     ("the larger of {x} and {k}", lambda x, k: max(x, k)),
     ("the smaller of {x} and {k}", lambda x, k: min(x, k)),
-]
-OF_NUMBER: list[Operation] = [
     ("the square of {x}", lambda x, _: x * x),
-    ("the cube of {x}", lambda x, _: x**3),
-    ("the double of {x}", lambda x, _: 2 * x),
     ("the negative of {x}", lambda x, _: -x),
-    ("the string form of {x}", lambda x, _: str(x)),
-    ("a list that holds only {x}", lambda x, _: [x]),
 ]
-KS = range(2, 10)
-HELD_OUT_PAIRS = 25  # with each k, 200 problems
-TESTS = 5
+CONSTANTS = list(itertools.permutations(range(2, 20), 2))
+ARGUMENTS = range(-40, 100)
+HELD_OUT_PAIRS, PROBLEMS_A_PAIR, TESTS = 25, 8, 8
 
 
-def argument(name: str, k: int, rng: random.Random) -> object:
-    return rng.randrange(1, 30) if name == "n" else rng.choices(range(1, 13), k=k + 2)
-
-
-def problem(name: str, inner: Operation, outer: Operation, k: int, rng: random.Random) -> dict[str, object] | None:
-    """Return a problem whose tests need its inner operation, or None if that hardly ever matters."""
-    cases = [(value, outer[1](middle, k)) for value in (argument(name, k, rng) for _ in range(300)) if (middle := inner[1](value, k)) != []]
-    telling = [case for case in cases if case[1] != outer[1](case[0], k)]
-    if len(telling) < TESTS:
+def problem(inner: Operation, outer: Operation, j: int, k: int, rng: random.Random) -> dict[str, object] | None:
+    """Return a problem whose tests need both operations, or None if one of them hardly ever matters."""
+    cases = [(n, outer[1](inner[1](n, j), k)) for n in rng.sample(ARGUMENTS, len(ARGUMENTS))]
+    needs_inner = [(n, result) for n, result in cases if result != outer[1](n, k)]
+    needs_outer = [(n, result) for n, result in cases if result != inner[1](n, j)]
+    if min(len(needs_inner), len(needs_outer)) < TESTS:
         return None
-    tests = [f"assert f({value!r}) == {result!r}" for value, result in telling[:3] + cases[3 - TESTS :]]
-    words = outer[0].format(x=f"({inner[0].format(x=name, k=k)})")
-    return {"question": f"Write a Python function f({name}) that returns {words}.", "public_tests": tests[:1], "hidden_tests": tests[1:]}
+    chosen = list(dict.fromkeys(needs_inner[:2] + needs_outer[:2] + cases))[:TESTS]
+    tests = [f"assert f({n}) == {result}" for n, result in chosen]
+    words = outer[0].format(x=f"({inner[0].format(x='n', k=j)})", k=k)
+    return {"question": f"Write a function of n that returns {words}.", "public_tests": tests[:1], "hidden_tests": tests[1:]}
+
+
+def family(inner: Operation, outer: Operation, rng: random.Random) -> list[dict[str, object]]:
+    tried = (problem(inner, outer, j, k, rng) for j, k in rng.sample(CONSTANTS, len(CONSTANTS)))
+    return list({row["question"]: row for row in tried if row}.values())[:PROBLEMS_A_PAIR]
 
 
 def main() -> None:
     rng = random.Random(0)
-    pairs = [*itertools.product(["xs"], LIST_TO_LIST, OF_LIST), *itertools.product(["n"], NUMBER_TO_NUMBER, OF_NUMBER)]
-    families = [family for pair in pairs if all(family := [problem(*pair, k, rng) for k in KS])]
+    families = [rows for pair in itertools.permutations(OPERATIONS, 2) if len(rows := family(*pair, rng)) == PROBLEMS_A_PAIR]
     rng.shuffle(families)
     for file, own in (("train.jsonl", families[HELD_OUT_PAIRS:]), ("test.jsonl", families[:HELD_OUT_PAIRS])):
-        rows = [row for family in own for row in family]
+        rows = [row for rows in own for row in rows]
         rng.shuffle(rows)
         Path(__file__).with_name(file).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
