@@ -44,18 +44,19 @@ def real_data() -> list[Experiment]:
     return [
         Experiment("svamp-trained", SVAMP, {}, public_data="svamp.json"),
         Experiment("svamp-untrained", SVAMP, public_data="svamp.json"),
-        Experiment("svamp-untrained-long", SVAMP, None, {"eval.max_tokens": 256}, public_data="svamp.json"),
+        Experiment("svamp-untrained-long", SVAMP, None, {"eval.max_tokens": 128}, public_data="svamp.json"),
     ]
 
 
 def research() -> list[Experiment]:
     every_problem: Json = {"eval.limit": 200}
     alone: Json = {"dual_system.system1": False}
+    halfway: Json = {"training.steps": 5}  # by its last step the example answers everything, which would hide any difference
     return [
         Experiment("research-untrained", RESEARCH, None, every_problem),
-        Experiment("research-trained", RESEARCH, {}, every_problem),
+        Experiment("research-trained", RESEARCH, halfway, every_problem),
         Experiment("research-untrained-alone", RESEARCH, None, every_problem | alone),
-        Experiment("research-trained-alone", RESEARCH, alone, every_problem),
+        Experiment("research-trained-alone", RESEARCH, halfway | alone, every_problem),
     ]
 
 

@@ -85,7 +85,7 @@ def code() -> str:
 
 def svamp() -> str:
     before = arm("Untrained", "svamp-untrained")
-    arms = [before, arm("Untrained, with 256 tokens", "svamp-untrained-long"), arm("Trained", "svamp-trained")]
+    arms = [before, arm("Untrained, with 128 tokens", "svamp-untrained-long"), arm("Trained", "svamp-trained")]
     return table("", arms, {"Accuracy": score("solver")} | against("solver", lambda _: before))
 
 
