@@ -1,6 +1,7 @@
 """An arm is a row of a table: the summaries of one setting, with a summary for each seed that has been run."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 from . import plan
@@ -21,6 +22,10 @@ class Arm:
 
     def finished(self) -> list[float]:
         return over_seeds([run["finished"] for run in self.runs])
+
+    def seconds(self) -> list[float]:
+        """Return the time from the end of the first step to the end of each. Only marsflow's first step includes its start."""
+        return list(accumulate((step["seconds"] for step in self.runs[0]["steps"][1:]), initial=0))
 
     def verdicts(self, solver_reward: float) -> list[float]:
         """Return how right the Verifier was about the Solver's replies that earned a reward."""

@@ -52,11 +52,12 @@ def research() -> list[Experiment]:
     every_problem: Json = {"eval.limit": 200}
     alone: Json = {"dual_system.system1": False}
     halfway: Json = {"training.steps": 5}  # by its last step the example answers everything, which would hide any difference
+    as_many_questions: Json = {"training.groups_per_step": 3}  # the example's 6 are half System 1's
     return [
         Experiment("research-untrained", RESEARCH, None, every_problem),
         Experiment("research-trained", RESEARCH, halfway, every_problem),
         Experiment("research-untrained-alone", RESEARCH, None, every_problem | alone),
-        Experiment("research-trained-alone", RESEARCH, halfway | alone, every_problem),
+        Experiment("research-trained-alone", RESEARCH, halfway | alone | as_many_questions, every_problem),
     ]
 
 

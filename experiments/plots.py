@@ -1,7 +1,5 @@
 """The plots of docs/results.md. Each function writes an SVG and returns its Markdown, or nothing while there is no run to draw."""
 
-from itertools import accumulate
-
 import matplotlib
 from matplotlib.figure import Figure
 
@@ -48,10 +46,10 @@ def trl() -> str:
         steps = a.runs[0]["steps"]
         rewards = [100 * step["reward"]["solver"] for step in steps]
         smooth = [sum(last := rewards[max(i - 4, 0) : i + 1]) / len(last) for i in range(len(rewards))]
-        for axes, places in ((by_step, range(1, len(steps) + 1)), (by_time, accumulate(step["seconds"] for step in steps))):
+        for axes, places in ((by_step, range(1, len(steps) + 1)), (by_time, a.seconds())):
             axes.plot(xs := list(places), rewards, color=colour, alpha=0.25)
             axes.plot(xs, smooth, color=colour, label=a.label)
     by_step.set(xlabel="Step", ylabel="Training reward, %", ylim=(0, 100))
-    by_time.set(xlabel="Seconds")
+    by_time.set(xlabel="Seconds since the first step")
     by_step.legend(frameon=False)
     return save(figure, "trl.svg", "The training reward of marsflow and TRL, by step and by time, with its mean over 5 steps")

@@ -94,4 +94,4 @@ def trl() -> str:
         return lambda a: f"{100 * fmean(step['reward']['solver'] for step in a.runs[0]['steps'][steps]):.1f}"
 
     columns: Columns = {f"Reward, steps {first + 1} to {first + 10}": reward(slice(first, first + 10)) for first in (0, 10, 20)}
-    return table("", trainers(), columns | {"Seconds": lambda a: f"{sum(step['seconds'] for step in a.runs[0]['steps']):.0f}"})
+    return table("", trainers(), columns | {"Seconds, steps 2 to 30": lambda a: f"{a.seconds()[-1]:.0f}"})

@@ -31,7 +31,7 @@ func (d *drought) notice(patience int) string {
 	case c.Uniform == 0:
 		cause = "no role that is trained gets a turn"
 	}
-	return fmt.Sprintf("a group that can be trained on: %s. The run stops after %d such groups in a row (training.patience)", cause, patience)
+	return fmt.Sprintf("a group that can be trained on: %s. The run stops after %d groups in a row that cannot be (training.patience)", cause, patience)
 }
 
 // add counts a group, and returns a diagnosis once there is no point in going on.

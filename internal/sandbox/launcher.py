@@ -78,7 +78,10 @@ def enter_namespaces() -> None:
     if inside:
         map_users(inside)
         os.write(say_mapped, b"!")
-        os._exit(os.waitstatus_to_exitcode(os.waitpid(inside, 0)[1]))
+        code = os.waitstatus_to_exitcode(os.waitpid(inside, 0)[1])
+        if code < 0:
+            sys.exit(f"its launcher was ended: {signal.strsignal(-code)}")
+        os._exit(code)
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     os.close(say_mapped)
     if not os.read(mapped, 1):

@@ -5,13 +5,9 @@ import (
 	"strings"
 )
 
-const (
-	rawBlock = `\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}`
-	comment  = `\{#.*?#\}`
-	inTag    = `(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.)*?`
-)
+const inTag = `(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|.)*?`
 
-var tag = regexp.MustCompile(`(?s)` + rawBlock + `|` + comment + `|\{\{` + inTag + `\}\}|\{%` + inTag + `%\}`)
+var tag = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{` + inTag + `\}\}|\{%` + inTag + `%\}`)
 
 // separateTags puts a space that is trimmed away before each tag that follows no text. Without it the library's
 // trimming reaches past a neighbouring tag, to text that is further off. Its 1.13 mends that, and needs Go 1.27.

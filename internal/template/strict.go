@@ -12,7 +12,7 @@ import (
 var (
 	printed = regexp.MustCompile(`\{\{-?\s*([A-Za-z_]\w*)\s*(?:-?\}\}|[.\[|])([^}]*)`)
 	defined = regexp.MustCompile(`\{%-?\s*(?:set|for|macro|with)\s([^%]*)`)
-	raw     = regexp.MustCompile(`(?s)` + rawBlock + `|` + comment)
+	raw     = regexp.MustCompile(`(?s)\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{#.*?#\}`)
 )
 
 // RenderStrictly is Render, but refuses a template that prints a variable which does not exist.
