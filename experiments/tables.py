@@ -80,6 +80,7 @@ def code() -> str:
     alone = [arm(label, f"code-{key}") for key, label in labels.items()]
     both = [arm(labels[key], f"code-{key}-both") for key in ("untrained", "two", "unshaped")]
     scores = {"pass@1": score("solver"), "With search": score("team"), "pass@4": score("any_node")}
+    scores["Mended"] = lambda a: f"{100 * a.runs[0]['result']['tree']['mended']:.1f}"
     return "\n\n".join([table("The first agent alone", alone, scores | against("solver", lambda _: alone[0])), table("Both agents", both, scores)])
 
 
