@@ -17,12 +17,13 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
 )
 
 const (
 	downloadTries = 4
 	stallTimeout  = time.Minute
-	barFromBytes  = 10 << 20
+	largeBytes    = 10 << 20 // smaller files are fetched in silence
 )
 
 // A file's ETag is its Git blob hash, or for a large file its SHA-256.
@@ -100,12 +101,10 @@ func (s *Snapshot) extend(ctx context.Context, name string, remote remoteFile, p
 		return fmt.Errorf("the server answered %s", response.Status)
 	}
 	sinks := []io.Writer{file, feeder{watchdog}}
-	if size, _ := strconv.ParseInt(remote.size, 10, 64); s.hub.Progress != nil && size >= barFromBytes {
-		bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(s.hub.Progress), progressbar.OptionSetDescription(name),
-			progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionThrottle(500*time.Millisecond))
-		_ = bar.Set64(have)
-		defer fmt.Fprintln(s.hub.Progress)
-		sinks = append(sinks, barWriter{bar})
+	if size, _ := strconv.ParseInt(remote.size, 10, 64); s.hub.Progress != nil && size >= largeBytes {
+		bar, end := showProgress(s.hub.Progress, name, have, size)
+		defer end()
+		sinks = append(sinks, bar)
 	}
 	if _, err := io.Copy(io.MultiWriter(sinks...), response.Body); err != nil {
 		return err
@@ -119,6 +118,18 @@ type feeder struct{ watchdog *time.Timer }
 func (f feeder) Write(data []byte) (int, error) {
 	f.watchdog.Reset(stallTimeout)
 	return len(data), nil
+}
+
+// showProgress draws a bar on a terminal. A log, which would keep every redrawing, gets one line.
+func showProgress(w io.Writer, name string, have, size int64) (sink io.Writer, end func()) {
+	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+		fmt.Fprintf(w, "Downloading %s (%d MB)\n", name, (size-have)/1e6)
+		return io.Discard, func() {}
+	}
+	bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(name),
+		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionThrottle(500*time.Millisecond))
+	_ = bar.Set64(have)
+	return barWriter{bar}, func() { fmt.Fprintln(w) }
 }
 
 // barWriter keeps a bar that cannot be drawn from failing the download.

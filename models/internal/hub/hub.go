@@ -37,7 +37,7 @@ type Hub struct {
 	Token    string
 	Cache    string
 	Offline  bool
-	Progress io.Writer // where download bars are drawn; nil for none
+	Progress io.Writer // where large downloads are shown; nil for none
 }
 
 // FromEnvironment reads HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and

@@ -32,6 +32,7 @@ func serve(t *testing.T, download http.HandlerFunc) *httptest.Server {
 		case r.Method == http.MethodHead:
 			w.Header().Set("X-Repo-Commit", commit)
 			w.Header().Set("Etag", fmt.Sprintf(`"%x"`, sha256.Sum256(weights)))
+			w.Header().Set("Content-Length", "269000000") // it only decides what is shown
 		default:
 			download(w, r)
 		}
@@ -70,6 +71,18 @@ func TestABrokenDownloadResumesIntoTheStandardCacheAndServesOffline(t *testing.T
 	server.Close()
 	if path, err := fetch(t, "owner/model", "model.safetensors"); path != want {
 		t.Errorf("with the hub gone, got %v", err)
+	}
+}
+
+func TestALogGetsOneLineForALargeDownload(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(weights) })
+	var log strings.Builder
+	snapshot, err := FromEnvironment(&log).Resolve(t.Context(), "owner/model", "main")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := snapshot.File(t.Context(), "model.safetensors"); err != nil || log.String() != "Downloading model.safetensors (269 MB)\n" {
+		t.Errorf("got %q and %v", log.String(), err)
 	}
 }
 
