@@ -23,9 +23,13 @@ class Arm:
     def finished(self) -> list[float]:
         return over_seeds([run["finished"] for run in self.runs])
 
+    def curves(self) -> list[list[float]]:
+        """Return each seed's training rewards, by step."""
+        return [[step["reward"]["solver"] for step in run["steps"]] for run in self.runs]
+
     def seconds(self) -> list[float]:
-        """Return the time from the end of the first step to the end of each. Only marsflow's first step includes its start."""
-        return list(accumulate((step["seconds"] for step in self.runs[0]["steps"][1:]), initial=0))
+        """Return the mean time from the end of the first step to the end of each. Only marsflow's first step includes its start."""
+        return list(accumulate(over_seeds([[step["seconds"] for step in run["steps"][1:]] for run in self.runs]), initial=0))
 
     def verdicts(self, solver_reward: float) -> list[float]:
         """Return how right the Verifier was about the Solver's replies that earned a reward."""
@@ -48,4 +52,4 @@ def headline() -> list[Arm]:
 
 
 def trainers() -> list[Arm]:
-    return [arm("marsflow", "grpo-marsflow"), arm("TRL", "grpo-trl")]
+    return [arm(label, *(f"grpo-{label.lower()}-{seed}" for seed in plan.SEEDS)) for label in ("marsflow", "TRL")]

@@ -75,6 +75,7 @@ class Lab:
             "lr": file["training"]["learning_rate"],
             "group": file["sampling"]["group_size"],
             "max-tokens": file["sampling"]["max_tokens"],
+            "seed": file.get("seed", 0),
         }
         data = Path(experiment.file).parent / file["data"]["train"]
         log = last_json_line([self.trl_python, "-B", "bench/trl_baseline.py", str(data), *(f"--{k}={v}" for k, v in options.items())])

@@ -28,7 +28,7 @@ def variants() -> list[Experiment]:
     ]
 
 
-def beside_trl() -> list[Experiment]:
+def beside_trl(seed: int) -> list[Experiment]:
     # TRL samples at temperature 1, grades cut-off replies, and trains on uniform groups, as any entropy bonus makes marsflow do.
     as_trl: Json = {
         "training": {"schedule": "lockstep", "steps": 30, "groups_per_step": 4, "learning_rate": 3e-4},
@@ -36,8 +36,8 @@ def beside_trl() -> list[Experiment]:
         "data.shuffle": False,
         "reward.truncated": "grade",
         "loss.entropy": 1e-9,
-    }
-    return [Experiment(f"grpo-{trainer}", GRPO, as_trl, timed_by=trainer) for trainer in ("marsflow", "trl")]
+    } | ({"seed": seed} if seed else {})
+    return [Experiment(f"grpo-{trainer}-{seed}", GRPO, as_trl, timed_by=trainer) for trainer in ("marsflow", "trl")]
 
 
 def real_data() -> list[Experiment]:
@@ -87,5 +87,5 @@ def code() -> list[Experiment]:
 
 
 def everything() -> dict[str, Experiment]:
-    seeds = [experiment for seed in SEEDS for experiment in headline(seed)]
-    return {e.name: e for e in [*seeds, *variants(), *beside_trl(), *real_data(), *research(), *code()]}
+    teams, trainers = ([experiment for seed in SEEDS for experiment in part(seed)] for part in (headline, beside_trl))
+    return {e.name: e for e in [*teams, *variants(), *trainers, *real_data(), *research(), *code()]}

@@ -1,11 +1,13 @@
 """The plots of docs/results.md. Each function writes an SVG and returns its Markdown, or nothing while there is no run to draw."""
 
+from statistics import fmean
+
 import matplotlib
 from matplotlib.figure import Figure
 
 from .arms import headline, trainers
 from .experiment import ROOT
-from .intervals import share
+from .intervals import over_seeds, share
 
 # Text stays text, and IDs are the same each time, so that a file is small and changes only with its figures.
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "marsflow", "axes.spines.top": False, "axes.spines.right": False})
@@ -43,13 +45,12 @@ def trl() -> str:
     figure = Figure(figsize=(7.5, 2.8), layout="constrained")
     by_step, by_time = figure.subplots(1, 2, sharey=True)
     for a, colour in arms:
-        steps = a.runs[0]["steps"]
-        rewards = [100 * step["reward"]["solver"] for step in steps]
-        smooth = [sum(last := rewards[max(i - 4, 0) : i + 1]) / len(last) for i in range(len(rewards))]
-        for axes, places in ((by_step, range(1, len(steps) + 1)), (by_time, a.seconds())):
-            axes.plot(xs := list(places), rewards, color=colour, alpha=0.25)
-            axes.plot(xs, smooth, color=colour, label=a.label)
-    by_step.set(xlabel="Step", ylabel="Training reward, %", ylim=(0, 100))
+        curves = [[100 * fmean(curve[max(i - 4, 0) : i + 1]) for i in range(len(curve))] for curve in a.curves()]
+        for axes, places in ((by_step, list(range(1, len(curves[0]) + 1))), (by_time, a.seconds())):
+            for curve in curves:
+                axes.plot(places, curve, color=colour, alpha=0.3, linewidth=0.8)
+            axes.plot(places, over_seeds(curves), color=colour, label=a.label)
+    by_step.set(xlabel="Step", ylabel="Reward over the last 5 steps, %", ylim=(0, 60))
     by_time.set(xlabel="Seconds since the first step")
     by_step.legend(frameon=False)
-    return save(figure, "trl.svg", "The training reward of marsflow and TRL, by step and by time, with its mean over 5 steps")
+    return save(figure, "trl.svg", "The training reward of marsflow and TRL, by step and by time: each seed, and their mean")

@@ -28,19 +28,23 @@ def score(method: str) -> Callable[[Arm], str]:
     return lambda a: percent(share(a.rewards(method)))
 
 
+def over(method: str, baseline: Callable[[Arm], Arm]) -> Callable[[Arm], str]:
+    def cell(a: Arm) -> str:
+        other = baseline(a)
+        return percent(gain(other.rewards(method), a.rewards(method)), "+") if other.runs and other != a else NOTHING
+
+    return cell
+
+
 def against(method: str, baseline: Callable[[Arm], Arm]) -> Columns:
     """Return the columns that split an arm's gain over its untrained baseline."""
-
-    def whole(a: Arm) -> str:
-        before = baseline(a)
-        return percent(gain(before.rewards(method), a.rewards(method)), "+") if before.runs and before != a else NOTHING
 
     def from_finishing(a: Arm) -> str:
         before = baseline(a)
         part = gain_from_finishing(before.rewards(method), before.finished(), a.finished()) if before.runs and before != a else None
         return NOTHING if part is None else f"{100 * part:+.1f}".replace("-", "−")
 
-    return {"Finished": lambda a: f"{100 * fmean(a.finished()):.1f}", "Gain": whole, "From finishing": from_finishing}
+    return {"Finished": lambda a: f"{100 * fmean(a.finished()):.1f}", "Gain": over(method, baseline), "From finishing": from_finishing}
 
 
 LOOP: Columns = {
@@ -70,18 +74,29 @@ def team_variants() -> str:
 
 
 def research() -> str:
-    both, alone = arm("Untrained", "research-untrained"), arm("Untrained, no System 1", "research-untrained-alone")
-    arms = [both, arm("Trained", "research-trained"), alone, arm("Trained, no System 1", "research-trained-alone")]
-    return table("", arms, {"F1": score("team")} | against("team", lambda a: both if a in arms[:2] else alone))
+    both, alone = (
+        [arm(f"{state}{label}", f"research-{state.lower()}{name}") for state in ("Untrained", "Trained")]
+        for label, name in (("", ""), (", no System 1", "-alone"))
+    )
+    gains = against("team", lambda a: both[0] if a in both else alone[0])
+    system1 = over("team", lambda a: alone[both.index(a)] if a in both else a)
+    return table("", both + alone, {"F1": score("team"), "Over no System 1": system1} | gains)
 
 
 def code() -> str:
     labels = {"untrained": "Untrained", "grpo": "Plain GRPO", "one": "One agent's tree", "two": "Two agents' tree", "unshaped": "No shaping"}
     alone = [arm(label, f"code-{key}") for key, label in labels.items()]
     both = [arm(labels[key], f"code-{key}-both") for key in ("untrained", "two", "unshaped")]
-    scores = {"pass@1": score("solver"), "With search": score("team"), "pass@4": score("any_node")}
-    scores["Mended"] = lambda a: f"{100 * a.runs[0]['result']['tree']['mended']:.1f}"
-    return "\n\n".join([table("The first agent alone", alone, scores | against("solver", lambda _: alone[0])), table("Both agents", both, scores)])
+    untrained, grpo = alone[:2]
+    first_tries = {"pass@1": score("solver"), "Over plain GRPO": over("solver", lambda _: grpo)} | against("solver", lambda _: untrained)
+    searches: Columns = {
+        "With search": score("team"),
+        "Over plain GRPO": over("team", lambda _: grpo),
+        "pass@4": score("any_node"),
+        "Mended": lambda a: f"{100 * a.runs[0]['result']['tree']['mended']:.1f}",
+    }
+    searchers = alone + [Arm(f"{a.label}, both agents search", a.runs) for a in both]
+    return "\n\n".join([table("First try", alone, first_tries), table("A tree of 4", searchers, searches)])
 
 
 def svamp() -> str:
@@ -92,7 +107,11 @@ def svamp() -> str:
 
 def trl() -> str:
     def reward(steps: slice) -> Callable[[Arm], str]:
-        return lambda a: f"{100 * fmean(step['reward']['solver'] for step in a.runs[0]['steps'][steps]):.1f}"
+        def cell(a: Arm) -> str:
+            means = [100 * fmean(curve[steps]) for curve in a.curves()]
+            return f"{fmean(means):.1f} ({', '.join(f'{mean:.0f}' for mean in means)})"
+
+        return cell
 
     columns: Columns = {f"Reward, steps {first + 1} to {first + 10}": reward(slice(first, first + 10)) for first in (0, 10, 20)}
     return table("", trainers(), columns | {"Seconds, steps 2 to 30": lambda a: f"{a.seconds()[-1]:.0f}"})
