@@ -46,10 +46,14 @@ def arm(label: str, *names: str) -> Arm:
     return Arm(label, [summary for name in names if (summary := experiments[name].summary())])
 
 
+def seeded(label: str, name: str) -> Arm:
+    return arm(label, *(f"{name}-{seed}" for seed in plan.SEEDS))
+
+
 def headline() -> list[Arm]:
     labels = {"untrained": "None", "solver": "Solver", "checkers": "Verifier and Corrector", "all": "All three"}
-    return [arm(label, *(f"team-{key}-{seed}" for seed in plan.SEEDS)) for key, label in labels.items()]
+    return [seeded(label, f"team-{key}") for key, label in labels.items()]
 
 
 def trainers() -> list[Arm]:
-    return [arm(label, *(f"grpo-{label.lower()}-{seed}" for seed in plan.SEEDS)) for label in ("marsflow", "TRL")]
+    return [seeded("marsflow", "grpo-marsflow"), seeded("TRL", "grpo-trl")]

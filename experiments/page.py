@@ -9,7 +9,8 @@ PAGE = ROOT / "docs" / "results.md"
 BLOCKS = {
     "team": [plots.team, tables.team],
     "team-seeds": [tables.team_seeds],
-    "team-variants": [tables.team_variants],
+    "team-selections": [tables.team_selections],
+    "team-swapped": [tables.team_swapped],
     "research": [tables.research],
     "code": [tables.code],
     "svamp": [tables.svamp],

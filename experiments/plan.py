@@ -20,12 +20,13 @@ def headline(seed: int) -> list[Experiment]:
     ]
 
 
-def variants() -> list[Experiment]:
+def selections(seed: int) -> list[Experiment]:
+    return [Experiment(f"team-{rule}-{seed}", TEAM, {"seed": seed, "solve_verify_correct.selection": rule}) for rule in OTHER_SELECTIONS]
+
+
+def swapped() -> Experiment:
     larger = read_run_file(TEAM)["agents"]["writer"] | {"model": "HuggingFaceTB/SmolLM2-360M-Instruct"}
-    return [
-        *(Experiment(f"team-{rule}", TEAM, {"seed": 0, "solve_verify_correct.selection": rule}) for rule in OTHER_SELECTIONS),
-        Experiment("team-swapped", TEAM, {"seed": 0}, {"agents.larger": larger, "roles.solver.agent": "larger"}),
-    ]
+    return Experiment("team-swapped", TEAM, {"seed": 0}, {"agents.larger": larger, "roles.solver.agent": "larger"})
 
 
 def beside_trl(seed: int) -> list[Experiment]:
@@ -87,5 +88,5 @@ def code() -> list[Experiment]:
 
 
 def everything() -> dict[str, Experiment]:
-    teams, trainers = ([experiment for seed in SEEDS for experiment in part(seed)] for part in (headline, beside_trl))
-    return {e.name: e for e in [*teams, *variants(), *trainers, *real_data(), *research(), *code()]}
+    seeded = [experiment for part in (headline, selections, beside_trl) for seed in SEEDS for experiment in part(seed)]
+    return {e.name: e for e in [*seeded, swapped(), *real_data(), *research(), *code()]}

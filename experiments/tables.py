@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import fmean
 
 from . import plan
-from .arms import Arm, arm, headline, trainers
+from .arms import Arm, arm, headline, seeded, trainers
 from .intervals import Estimate, gain, gain_from_finishing, share
 
 Columns = dict[str, Callable[[Arm], str]]
@@ -60,17 +60,22 @@ def team() -> str:
     return table("Roles trained", headline(), LOOP | {"Seeds": lambda a: f"{len(a.runs)} of {len(plan.SEEDS)}"})
 
 
+def by_seed(method: str) -> Callable[[Arm], str]:
+    return lambda a: ", ".join(f"{100 * mean:.1f}" for mean in a.each_seed(method))
+
+
 def team_seeds() -> str:
-    def each(method: str) -> Callable[[Arm], str]:
-        return lambda a: ", ".join(f"{100 * mean:.1f}" for mean in a.each_seed(method))
-
     arms = headline()
-    return table("Roles trained", arms, {"Loop, by seed": each("team"), "Solver, by seed": each("solver")} | against("solver", lambda _: arms[0]))
+    return table("Roles trained", arms, {"Loop, by seed": by_seed("team"), "Solver, by seed": by_seed("solver")} | against("solver", lambda _: arms[0]))
 
 
-def team_variants() -> str:
-    selections = [arm(f"`{rule}`", f"team-{rule}") for rule in plan.OTHER_SELECTIONS]
-    return table("Seed 0", [arm("`balanced`", "team-all-0"), *selections, arm("`balanced`, with the 360M Solver", "team-swapped")], LOOP)
+def team_selections() -> str:
+    arms = [seeded("`balanced`", "team-all"), *(seeded(f"`{rule}`", f"team-{rule}") for rule in plan.OTHER_SELECTIONS)]
+    return table("Selection", arms, LOOP | {"Loop, by seed": by_seed("team")})
+
+
+def team_swapped() -> str:
+    return table("Solver, seed 0", [arm("135M, trained", "team-all-0"), arm("360M, untrained", "team-swapped")], LOOP)
 
 
 def research() -> str:
