@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import subprocess
 import time
 from dataclasses import dataclass
@@ -27,6 +29,12 @@ def public_data(experiment: Experiment) -> Json:
     if not path.is_file():
         raise SystemExit(f"{experiment.name} needs {experiment.public_data}: set MARSFLOW_TEST_DATA, as docs/development.md says")
     return {"data.train": str(path.resolve())}
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return found[1] if found else platform.processor()
 
 
 def curve(status: Json) -> list[Json]:
@@ -92,10 +100,10 @@ class Lab:
     def measure(self, experiment: Experiment) -> Json:
         run = experiment.run_name()
         if experiment.timed_by == "trl":
-            return {"steps": curve(self.train_with_trl(experiment))}
+            return {"processor": processor(), "steps": curve(self.train_with_trl(experiment))}
         if experiment.timed_by:
             run = f"{run}-{time.time():.0f}"
-            return {"run": run, "steps": curve(self.train(experiment, run))}
+            return {"run": run, "processor": processor(), "steps": curve(self.train(experiment, run))}
         status = {"steps": [], "evals": []} if experiment.training is None else self.train(experiment, run)
         # A run with data.holdout has evaluated its last step itself.
         result = status["evals"][-1] if status["evals"] else self.evaluate(experiment, run)

@@ -119,4 +119,6 @@ def trl() -> str:
         return cell
 
     columns: Columns = {f"Reward, steps {first + 1} to {first + 10}": reward(slice(first, first + 10)) for first in (0, 10, 20)}
-    return table("", trainers(), columns | {"Seconds, steps 2 to 30": lambda a: f"{a.seconds()[-1]:.0f}"})
+    columns["Seconds, steps 2 to 30"] = lambda a: f"{a.seconds()[-1]:.0f}"
+    columns["Processor"] = lambda a: "; ".join(sorted({run["processor"] for run in a.runs}))
+    return table("", trainers(), columns)
