@@ -48,6 +48,9 @@ func equal(got, want value) bool {
 
 // equalScalars takes 50% as both 50 and 0.5, since references are written both ways.
 func equalScalars(got, want value) bool {
+	if want.numeral && !got.numeral {
+		return false // or a model learns to answer "What is 6 * 7?" with "6 * 7"
+	}
 	if got.number.equals(want.number) || roundsTo(want.number, got) || roundsTo(got.number, want) {
 		return true
 	}
@@ -76,9 +79,13 @@ func equalInAnyOrder(got, want []value) bool {
 }
 
 // equalEquations holds when one is the other rearranged, or multiplied by a constant.
+// A solution such as x = 42 has to be given solved, since 2x = 84 may be the question.
 func equalEquations(got, want []value) bool {
 	if slices.EqualFunc(got, want, equal) {
 		return true
+	}
+	if unknown.MatchString(want[0].text) && want[1].numeral {
+		return equal(got[1], want[0]) && equal(got[0], want[1])
 	}
 	if slices.ContainsFunc(slices.Concat(got, want), func(side value) bool { return side.kind != scalar }) {
 		return false

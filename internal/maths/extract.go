@@ -113,10 +113,14 @@ func joined(items []candidate) string {
 	return strings.Join(distinct(texts), ", ")
 }
 
+// distinct keeps the last spelling of each answer, which is the most worked out.
 func distinct(answers []string) []string {
 	var kept, keys []string
 	for _, answer := range answers {
-		if key := parse(answer).key(); !slices.Contains(keys, key) {
+		key := parse(answer).key()
+		if i := slices.Index(keys, key); i >= 0 {
+			kept[i] = answer
+		} else {
 			kept, keys = append(kept, answer), append(keys, key)
 		}
 	}

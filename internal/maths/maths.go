@@ -25,8 +25,16 @@ func Grade(reply, reference string) bool {
 
 // Key returns a text that is the same for replies with the same final answer, and is empty if there is none.
 func Key(reply string) string {
-	if answer, found := finalAnswer(reply); found {
-		return parse(answer).key()
+	answer, found := finalAnswer(reply)
+	if !found {
+		return strings.ToLower(strings.Join(strings.Fields(reply), " "))
 	}
-	return strings.ToLower(strings.Join(strings.Fields(reply), " "))
+	v := parse(answer)
+	for v.kind == equation {
+		v = v.items[1]
+	}
+	if v.number.exact != nil && !v.numeral {
+		return "comes to " + v.key() // it is not graded as the numeral is, so it does not vote with it
+	}
+	return v.key()
 }

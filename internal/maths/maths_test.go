@@ -17,8 +17,11 @@ const right = `
 42 ¦ \boxed{42 \text{ cm}^2} ¦ The answer is 6 x 7 = 42. ¦ \boxed{\textbf{42}} ¦ \boxed{42^\circ} ¦ **Final Answer:** 42 ¦ From 50-8, 42 ¦ $\boxed 42$ ¦ Each costs $7 and 6 cost $42
 so 6 * 7 = <<6*7=42>>42 #### 42 ¦ 42 ¦ A: 42
 1234 ¦ 1,234 ¦ \boxed{1{,}234} ¦ \boxed{\$1,\!234} ¦ The answer is 1.234e3
-0.5 ¦ \boxed{\dfrac{1}{2}} ¦ 1/2 ¦ \boxed{\frac12} ¦ 50% ¦ .5 ¦ \boxed{2^{-1}} ¦ So it is $\frac{2}{4}$. ¦ \boxed{\sin 30^\circ \cdot 0 + \cos\frac{\pi}{3}}
--3 ¦ 5 - 8 = -3 ¦ It falls to −3 degrees. ¦ \boxed{\sqrt[3]{-27}}
+0.5 ¦ \boxed{\dfrac{1}{2}} ¦ 1/2 ¦ \boxed{\frac12} ¦ 50% ¦ .5 ¦ So it is $\frac{2}{4}$. ¦ \boxed{5 \times 10^{-1}} ¦ \boxed{\mathbf{\frac{1}{2}}}
+2^{-1} ¦ 0.5 ¦ \boxed{1 - \frac12} ¦ \boxed{\sin 30^\circ \cdot 0 + \cos\frac{\pi}{3}}
+-3 ¦ 5 - 8 = -3 ¦ It falls to −3 degrees. ¦ \boxed{(-3)}
+\sqrt[3]{-27} ¦ -3
+x = 42 ¦ \boxed{42 = x} ¦ \boxed{x = 6 \cdot 7 = 42} ¦ \boxed{6 \cdot 7}, \boxed{42}
 \frac{1}{3} ¦ 0.333333 ¦ \boxed{0.\overline{3}}
 1\frac{4}{5} ¦ 1.8 ¦ \boxed{\frac95} ¦ 1 4/5
 25\% ¦ 25 ¦ 0.25 ¦ The answer is 25 percent.
@@ -44,6 +47,12 @@ const wrong = `
 42 ¦ 420 ¦ -42 ¦ 42.01 ¦ \boxed{41} or so, 42 ¦ 42 is not it, 43 is ¦ no number ¦ \boxed{} ¦ \boxed{42!} ¦ \boxed{42x} ¦ \boxed{42\pi} ¦ \boxed{4 2}
 42 ¦ 40, 41, 42 ¦ 41 or 42 ¦ The answer is 42 or 43. ¦ \boxed{41} \boxed{42} ¦ \boxed{41, 42} ¦ 39 40 41 42 ¦ Answer: 42, 43, 44
 42 ¦ Maybe \boxed{1}. Maybe \boxed{2}. Maybe \boxed{42}. ¦ The answer is 1. The answer is 2. The answer is 42. ¦ \boxed{\pm 42}
+42 ¦ 6 * 7 ¦ 50-8. ¦ 40 + 2 indeed. ¦ 10 = 6 * 7 ¦ 84/2 ¦ \boxed{\frac{84}{2}} ¦ \boxed{(6)(7)} ¦ The answer is 6 * 7. ¦ So $6 \times 7$. ¦ \boxed{\sqrt{1764}} ¦ \boxed{|-42|}
+720 ¦ \boxed{6!} ¦ \boxed{72 \cdot 10} ¦ \boxed{\binom{720}{1}}
+1024 ¦ \boxed{2^{10}}
+\frac{5}{6} ¦ \boxed{\frac12 + \frac13} ¦ \boxed{\frac{2+3}{6}}
+x = 42 ¦ \boxed{2x = 84} ¦ \boxed{x = 6 \cdot 7}
+(3,4) ¦ \boxed{(1+2, 4)}
 \frac{1}{3} ¦ 0.33 ¦ 3 ¦ \boxed{\frac{1}{0}}
 0.0000001 ¦ 0 ¦ 0.0000002
 1267650600228229401496703205376 ¦ \boxed{2^{100}+1}
@@ -111,6 +120,25 @@ func TestFractionsEqualExactlyWhenTheirCrossProductsDo(t *testing.T) {
 		reply, reference := fmt.Sprintf(`So \boxed{\frac{%d}{%d}}.`, a, b), fmt.Sprintf("%d/%d", c, d)
 		if want := a*d == b*c; Grade(reply, reference) != want || (Key(reply) == Key(reference)) != want {
 			t.Fatalf("%s against %s", reply, reference)
+		}
+	}
+}
+
+func TestRepeatingTheQuestionEarnsNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 200 {
+		a, b := 2+random.IntN(98), 2+random.IntN(98)
+		for _, c := range []struct {
+			format      string
+			left, value int
+		}{{"%d + %d", a, a + b}, {"%d - %d", a + b + b, a + b}, {"%d * %d", a, a * b}, {"%d/%d", (a + b) * b, a + b}} {
+			sum, answer := fmt.Sprintf(c.format, c.left, b), fmt.Sprint(c.value)
+			for _, wrapping := range []string{"%s", `\boxed{%s}`, "The answer is %s.", "So $%s$.", "#### %s"} {
+				echo, worked := fmt.Sprintf(wrapping, sum), fmt.Sprintf(wrapping, sum+" = "+answer)
+				if Grade(echo, answer) || Key(echo) == Key(answer) || !Grade(worked, answer) || Key(worked) != Key(answer) {
+					t.Fatalf("only %q should count as %s, and not %q", worked, answer, echo)
+				}
+			}
 		}
 	}
 }

@@ -28,6 +28,7 @@ type value struct {
 	unit     string
 	number   number
 	percent  bool
+	numeral  bool   // of a scalar with no arithmetic left to do
 	decimals int    // of a scalar that is a plain decimal
 	brackets string // of a sequence
 	items    []value
@@ -109,7 +110,7 @@ func parseClean(text string, depth int) value {
 func (v value) asScalar(text string) value {
 	text, percent := strings.CutSuffix(text, "%")
 	if n, ok := evaluate(text); ok {
-		v.kind, v.number, v.percent = scalar, n, percent
+		v.kind, v.number, v.percent, v.numeral = scalar, n, percent, isNumeral(text, n)
 	}
 	if m := plainDecimal.FindStringSubmatch(text); m != nil {
 		v.decimals = len(m[1])
