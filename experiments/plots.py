@@ -50,7 +50,7 @@ def trl() -> str:
             for curve in curves:
                 axes.plot(places, curve, color=colour, alpha=0.3, linewidth=0.8)
             axes.plot(places, over_seeds(curves), color=colour, label=a.label)
-    by_step.set(xlabel="Step", ylabel="Reward over the last 5 steps, %", ylim=(0, 60))
+    by_step.set(xlabel="Step", ylabel="Reward over the last 5 steps, %", ylim=(0, None))
     by_time.set(xlabel="Seconds since the first step")
     by_step.legend(frameon=False)
     return save(figure, "trl.svg", "The training reward of marsflow and TRL, by step and by time: each seed, and their mean")

@@ -118,7 +118,11 @@ def trl() -> str:
 
         return cell
 
+    def seconds(a: Arm) -> str:
+        each = (f"{Arm(a.label, [run]).seconds()[-1]:.0f}" for run in a.runs)
+        return f"{a.seconds()[-1]:.0f} ({', '.join(each)})"
+
     columns: Columns = {f"Reward, steps {first + 1} to {first + 10}": reward(slice(first, first + 10)) for first in (0, 10, 20)}
-    columns["Seconds, steps 2 to 30"] = lambda a: f"{a.seconds()[-1]:.0f}"
+    columns["Seconds, steps 2 to 30"] = seconds
     columns["Processor"] = lambda a: "; ".join(sorted({run["processor"] for run in a.runs}))
     return table("", trainers(), columns)
