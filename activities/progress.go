@@ -183,6 +183,25 @@ func (a *Activities) EndEpisode(ctx context.Context, end EpisodeEnd) error {
 	return run.EndEpisode(ctx, end.Episode, end.Began, end.Groups)
 }
 
+// EpisodeRef names an episode.
+type EpisodeRef struct {
+	Run     runs.Ref `json:"run"`
+	Episode int      `json:"episode"`
+}
+
+// FindEpisode reads an episode's record, if it has one.
+func (a *Activities) FindEpisode(ctx context.Context, ref EpisodeRef) (Finding, error) {
+	run, err := a.open(ctx, ref.Run)
+	if err != nil {
+		return Finding{}, err
+	}
+	record, err := run.Episode(ctx, ref.Episode)
+	if errors.Is(err, store.ErrNotFound) {
+		return Finding{}, nil
+	}
+	return Finding{Ended: err == nil, Groups: record.Groups}, err
+}
+
 // Checkup names the episodes and evaluations that the Run has not heard from.
 type Checkup struct {
 	Run      runs.Ref `json:"run"`

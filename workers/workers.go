@@ -108,7 +108,7 @@ func pollersOf(a *activities.Activities, options Options) (pollers []poller) {
 	}
 	slots := func(count int) worker.Options { return worker.Options{MaxConcurrentActivityExecutionSize: count} }
 	add(Control, queues.Control, slots(64),
-		a.LoadRun, a.RecordState, a.Check, a.EndEpisode, a.Prune, a.RequestEval, a.LoadEval, a.PageDone, a.EndPage, a.EndEval)
+		a.LoadRun, a.RecordState, a.Check, a.EndEpisode, a.FindEpisode, a.Prune, a.RequestEval, a.LoadEval, a.PageDone, a.EndPage, a.EndEval)
 	scoring := []any{a.SealAnswers, a.SealReports, a.SealCorrections, a.CallTool, a.SealResearch, a.SealTree}
 	add(Tools, queues.Tools, slots(32), scoring...)
 	if options.AllowUserCode {

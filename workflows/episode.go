@@ -88,6 +88,12 @@ func play(ctx workflow.Context, input EpisodeInput, recipe func(e *episode) erro
 		slices.SortFunc(e.groups, func(a, b runs.Group) int { return strings.Compare(a.ID, b.ID) })
 		end := activities.EpisodeEnd{Run: e.Plan.Run, Episode: e.Episode, Began: workflow.GetInfo(ctx).WorkflowStartTime, Groups: e.groups}
 		err = perform(ctx, queues.Control, fmt.Sprintf("record %d groups", len(e.groups)), do.EndEpisode, end)
+	} else if !temporal.IsCanceledError(err) {
+		// The Run may start an episode just as an earlier workflow ends it and removes its work. Then the record stands.
+		ref := activities.EpisodeRef{Run: e.Plan.Run, Episode: e.Episode}
+		if found, _ := call[activities.Finding](ctx, queues.Control, "look for the episode's record", do.FindEpisode, ref); found.Ended {
+			e.groups, err = found.Groups, nil
+		}
 	}
 	return tellEnd(ctx, e.Plan.Run, news{Episode: e.Episode, Groups: e.groups}, err)
 }
