@@ -1,7 +1,6 @@
 package workers
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -133,7 +132,7 @@ func TestAMajorityVoteSpendsWhatTheLoopDoes(t *testing.T) {
 		} else if solutions++; solutions <= 2 {
 			return "0.0"
 		}
-		return fmt.Sprintf("%d/%[1]d", solutions%9+1) // the same answer, in many spellings
+		return []string{"1.0", "001", "01.", "1e0", "$1$", "(1)", "x=1", "A:1", "*1*"}[solutions%9] // the same answer, in many spellings
 	}
 	result := h.evaluate()
 	team, vote := result.Methods[runs.ByTeam], result.Methods[runs.ByVote]
