@@ -24,7 +24,8 @@ type Sampler interface {
 	//
 	// A row goes on from the prompt and its own Tokens, until Decoding.StopAfter gives a reason or it has Limit new
 	// tokens. Only the temperature, top-k and top-p shape the distribution.
-	// Once Hurry is closed, Sample returns what it has.
+	// Once Hurry is closed, Sample returns what it has. If Hurry is set at all, a row may also end early, though with
+	// at least one token, to make way for newer weights.
 	Sample(ctx context.Context, weights Weights, decoding Decoding) ([]Decoded, error)
 }
 

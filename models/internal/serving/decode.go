@@ -39,13 +39,16 @@ func (s *server) sample(ctx context.Context, weights engine.Weights, d engine.De
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
 	rows, running := errgroup.WithContext(running)
+	known := s.versions.count()
+	// A caller that can be hurried accepts a short segment. Its next one will use the new weights.
+	outdated := func() bool { return d.Hurry != nil && s.versions.count() > known }
 	decoded := make([]engine.Decoded, len(d.Rows))
 	for row := range decoded {
 		decoded[row].Renormalized = d.Renormalize
 		if s.settings.Precision != dtypeOf(weights.Half) {
 			decoded[row].Precision = s.settings.Precision
 		}
-		rows.Go(func() error { return s.decodeRow(running, target, d, row, &decoded[row]) })
+		rows.Go(func() error { return s.decodeRow(running, target, d, row, outdated, &decoded[row]) })
 	}
 	switch err := rows.Wait(); {
 	case err == nil || hurried(ctx, err):
@@ -64,7 +67,10 @@ func hurried(ctx context.Context, err error) bool {
 }
 
 // decodeRow asks for tokens until a stop rule or the limit ends the row. A server that stops sooner is asked again.
-func (s *server) decodeRow(ctx context.Context, target Target, d engine.Decoding, i int, into *engine.Decoded) error {
+// Once its weights are outdated, a row ends with its next token.
+func (s *server) decodeRow(
+	ctx context.Context, target Target, d engine.Decoding, i int, outdated func() bool, into *engine.Decoded,
+) error {
 	s.decoding.Add(1)
 	defer s.decoding.Add(-1)
 	row := d.Rows[i]
@@ -75,7 +81,9 @@ func (s *server) decodeRow(ctx context.Context, target Target, d engine.Decoding
 	if len(d.Stop) > 0 {
 		request.Interval = tokensPerEventWithStops
 	}
-	open := func() bool { return into.Stop == "" && len(into.Tokens) < row.Limit }
+	open := func() bool {
+		return into.Stop == "" && len(into.Tokens) < row.Limit && (len(into.Tokens) == 0 || !outdated())
+	}
 	for open() {
 		had := len(into.Tokens)
 		request.Tokens, request.Limit = slices.Concat(d.Prompt, row.Tokens, into.Tokens), row.Limit-had
@@ -95,6 +103,9 @@ func (s *server) decodeRow(ctx context.Context, target Target, d engine.Decoding
 		case len(into.Tokens) == had:
 			return errors.New("it ended a request without a token")
 		}
+	}
+	if into.Stop != "" {
+		rl.ReplyEnded(ctx)
 	}
 	return nil
 }

@@ -44,6 +44,7 @@ type server struct {
 
 	adapters lru.Cache[adapter]
 	inUse    keyedSemaphore // among the versions of the base's weights
+	versions versionSet     // of those weights, that have been ready to load
 
 	loading sync.Mutex
 	loaded  loadedWeights

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/marsflow/marsflow/internal/fault"
@@ -30,6 +31,28 @@ func (l *loadedWeights) forget() {
 		l.releaseFolder()
 	}
 	*l = loadedWeights{}
+}
+
+// versionSet only grows. A version that is new to it ends the segments under way, or the batch would drain for as long
+// as a segment takes. One that comes back does not, so an evaluation and training cannot keep interrupting each other.
+type versionSet struct {
+	mu    sync.Mutex
+	known map[string]bool
+}
+
+func (v *versionSet) add(version string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.known == nil {
+		v.known = map[string]bool{}
+	}
+	v.known[version] = true
+}
+
+func (v *versionSet) count() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.known)
 }
 
 // adapter is a version that a server has loaded under a name of its own.
@@ -55,6 +78,14 @@ func (s *server) acquireWeights(ctx context.Context, weights engine.Weights) (Ta
 	if weights.Rank > 0 {
 		full = engine.Weights{Model: weights.Model}
 	}
+	if full.Open != nil { // the server goes on decoding during the download
+		releaseFolder, err := s.download(full)
+		if err != nil {
+			return Target{}, nil, err
+		}
+		defer releaseFolder()
+		s.versions.add(versionOf(full))
+	}
 	releaseFull, err := s.inUse.acquire(ctx, versionOf(full))
 	if err != nil {
 		return Target{}, nil, err
@@ -69,6 +100,13 @@ func (s *server) acquireWeights(ctx context.Context, weights engine.Weights) (Ta
 		return Target{}, nil, err
 	}
 	return target, func() { releaseAdapter(); releaseFull() }, nil
+}
+
+func (s *server) download(weights engine.Weights) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(s.ctx, loadTimeout)
+	defer cancel()
+	_, release, err = s.deployment.folders.get(ctx, weights)
+	return release, err
 }
 
 // acquireAdapter adds some weights' adapter, if they have one, to the base model's target.
