@@ -41,6 +41,17 @@ func TestAServedRunIsCountedDrawnAndWrittenForTensorBoard(t *testing.T) {
 		t.Errorf("%d tokens were trained in 2 steps, and the metrics are:\n%s", trained, body)
 	}
 
+	var busy []string
+	for _, pool := range status.Pools {
+		if pool.Workers == 1 && pool.Busy > 0 && pool.Busy < 1 {
+			busy = append(busy, pool.Name)
+		}
+	}
+	if strings.Join(busy, " ") != "control sampler trainer user-code" {
+		t.Errorf("under lockstep, each pool works for a part of the time, but they are %+v", status.Pools)
+	}
+	u.run(0, "status tiny", "batches full")
+
 	written := decode[control.Reported](u.run(0, "report tiny tiny --json --tensorboard logs"))
 	if page := string(must(os.ReadFile(u.path(written.Page)))); written.Page != "tiny.html" || !strings.Contains(page, "step 2 of 2") || !strings.Contains(page, "<title>step 2, ") {
 		t.Errorf("%s lacks the run's steps, or how long they took", written.Page)

@@ -24,6 +24,7 @@ import (
 	"github.com/marsflow/marsflow/internal/runs"
 	"github.com/marsflow/marsflow/models"
 	"github.com/marsflow/marsflow/models/engine"
+	"github.com/marsflow/marsflow/workers"
 )
 
 // XLA is the name of the default engine.
@@ -144,6 +145,26 @@ func (w plainWriter) Write(message []byte) (int, error) {
 // sayf shows a line to the user, with any control characters escaped.
 func sayf(progress io.Writer, format string, args ...any) {
 	fmt.Fprintln(progress, report.Plain(fmt.Sprintf(format, args...)))
+}
+
+// devicesByPool names the devices of the sampler and of the trainer, as runs.PoolLog has them.
+func (e *Engines) devicesByPool() map[string][]string {
+	machine, _ := os.Hostname() // without one, its devices pass for those of any other machine that has none
+	lists := map[string]string{workers.Sampler: e.SamplerDevices, workers.Trainer: e.TrainerDevices}
+	if e.Sampler.URL != "" { // that server may be anywhere
+		delete(lists, workers.Sampler)
+	}
+	devices := map[string][]string{}
+	for pool, list := range lists {
+		for device := range strings.SplitSeq(cmp.Or(list, e.Devices, "cpu"), ",") {
+			device = strings.TrimSpace(device)
+			if strings.HasPrefix(device, "cpu") { // whose parts share its memory and, with another engine, its cores
+				device = "cpu"
+			}
+			devices[pool] = append(devices[pool], machine+"/"+device)
+		}
+	}
+	return devices
 }
 
 // Close ends any servers and ranks that the engines have started.

@@ -92,6 +92,9 @@ func (h *Host) startPools(s *session, root store.Store, pools Pools, logger *slo
 			return nil, err
 		}
 	}
+	meter := metrics.NewPoolMeter(root, options.BatchRows, h.Engines.devicesByPool(), logger)
+	s.closers = append(s.closers, meter.Close)
+	options.Interceptors = append(options.Interceptors, meter)
 	running, err := workers.Start(s.Client, options)
 	if err == nil {
 		s.closers = append(s.closers, running.Stop)

@@ -160,13 +160,29 @@ func (s *session) waitingFor(ctx context.Context, root string) []string {
 	}
 	for _, queue := range slices.Sorted(maps.Keys(idle)) {
 		if !busy[queue] && !s.private {
-			waits = append(waits, fmt.Sprintf("a free worker on %s; start one with: %s", queue, queues.Worker(queue)))
+			waits = append(waits, s.waitForWorker(ctx, queue))
 		}
 	}
 	for _, activity := range slices.Sorted(maps.Keys(failures)) {
 		waits = append(waits, activity+", which keeps failing and is being retried: "+failures[activity])
 	}
 	return waits
+}
+
+// waitForWorker says why a queue's tasks wait. Only some of one run's workflows have been looked at, so the queue's
+// workers may well be busy with others. The server remembers a poll for five minutes, and a full worker makes none.
+func (s *session) waitForWorker(ctx context.Context, queue string) string {
+	described, err := s.DescribeTaskQueue(ctx, queue, enums.TASK_QUEUE_TYPE_ACTIVITY)
+	wait, command := "a free worker on "+queue, queues.Worker(queue)
+	if err == nil && len(described.GetPollers()) == 0 {
+		return wait + ", which none has polled lately; start one with: " + command
+	}
+	for _, poller := range described.GetPollers() {
+		if time.Since(poller.GetLastAccessTime().AsTime()) < slowAfter {
+			return wait + ", whose workers are busy with other work"
+		}
+	}
+	return wait + ", whose workers may be busy with other work; if they have stopped, start one with: " + command
 }
 
 // children asks the Run for its open workflows, which after continue-as-new are no longer its children.

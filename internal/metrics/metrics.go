@@ -1,4 +1,4 @@
-// Package metrics counts what a worker does, for Prometheus. docs/watching.md lists the metrics.
+// Package metrics counts what a worker does, for Prometheus and for `status`. docs/watching.md lists the metrics.
 package metrics
 
 import (

@@ -37,6 +37,7 @@ func Status(w io.Writer, s runs.Status) {
 		spacedTable(w, stepRows(recent, Recipe(s.Recipe).Roles, metrics))
 	}
 	saves(w, s)
+	pools(w, s)
 	spacedTable(w, metricRows(metrics, s.RecipeMetrics))
 	if len(s.Evals) > 0 {
 		beforeAndAfter(w, s.Recipe, s.Evals)

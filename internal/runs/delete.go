@@ -46,7 +46,8 @@ func checkNoRemains(ctx context.Context, root store.Store, name string) error {
 	if err != nil {
 		return err
 	}
-	for _, kind := range slices.DeleteFunc(below, func(kind string) bool { return kind == "inputs" }) {
+	harmless := func(kind string) bool { return kind == "inputs" || kind == "pools" } // whose keys have the run's ID
+	for _, kind := range slices.DeleteFunc(below, harmless) {
 		keys, err := folder.List(ctx, kind+"/")
 		if err != nil {
 			return err

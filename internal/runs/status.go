@@ -30,6 +30,9 @@ type Status struct {
 	Warnings      []Warning              `json:"warnings"`
 	RecipeMetrics map[string]float64     `json:"recipe_metrics,omitempty"` // over the whole run
 	Habits
+	// Pools covers the recent steps. Runs of earlier releases have none.
+	Pools  []Pool  `json:"pools,omitempty"`
+	Advice *Advice `json:"pool_advice,omitempty"`
 
 	// These are known only while the run's Temporal server can be reached.
 	WaitingFor []string `json:"waiting_for,omitempty"`
@@ -149,6 +152,11 @@ func (r *Run) status(ctx context.Context, everyStep bool) (Status, error) {
 	uncounted := slices.DeleteFunc(slices.Clone(ledger.Groups), func(g Group) bool { return ledger.IsNamed(g.ID) })
 	s.Warnings = append([]Warning{}, RecentWarnings(r.Manifest, ledger.Recent, uncounted)...)
 	s.Warnings = append(s.Warnings, r.FormatWarnings(setup.Settings)...)
+	steps := stepsForPools(s.Steps)
+	if s.Pools, err = r.pools(ctx, steps); err != nil {
+		return Status{}, err
+	}
+	s.Advice = advise(s.Pools, setup.Settings, len(steps)-1, staleShare(ledger.Recent))
 	s.Evals, err = r.ScheduledResults(ctx, nil)
 	return s, err
 }

@@ -150,7 +150,7 @@ func Write(w io.Writer, all []Run) error {
 	}
 	functions := template.FuncMap{
 		"plain": report.Plain, "brief": brief, "date": date, "score": score, "reward": reward, "scores": newScores,
-		"count": count, "span": span, "rowsLeftOut": report.RowsLeftOut,
+		"count": count, "span": span, "rowsLeftOut": report.RowsLeftOut, "poolRows": report.PoolRows,
 	}
 	return template.Must(template.New("page.html").Funcs(functions).ParseFS(templates, "*.html")).Execute(w, v)
 }

@@ -132,6 +132,14 @@ func TestAStoredRunOfTheFirstFormatHasAPage(t *testing.T) {
 	requireText(t, written(record{Run: run, t: t}.read()), "test completed", "step 2 of 2", "6 episodes", "Episode 5", "policy trains")
 }
 
+func TestThePoolsAreShownWithTheirAdviceIfTheyHaveFigures(t *testing.T) {
+	run := newRecord(t, "test", "grpo").read()
+	requireText(t, written(run), "No worker has recorded its time")
+	run.Pools = []runs.Pool{{Name: "sampler", Workers: 3, Busy: 0.97, Full: 0.5, WaitSeconds: 2}, {Name: "trainer", Workers: 1, Busy: 0.4}}
+	run.Advice = &runs.Advice{Message: "Add <samplers>."}
+	requireText(t, written(run), "sampler 3 97% 50% 2.0 s trainer 1 40% - 0.0 s", "Add <samplers>.")
+}
+
 func TestARunThatHasDoneNothingSaysSo(t *testing.T) {
 	requireText(t, written(newRecord(t, "test", "solve-verify-correct").read()), "no problems are held out", "No group has been sealed", "No episode has ended")
 }
