@@ -173,3 +173,12 @@ func TestTheActionsThatAnEpisodeAndAStepCost(t *testing.T) {
 		t.Errorf("an episode costs %d actions, and a step %d", episode, step)
 	}
 }
+
+func sleep(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(length):
+		return nil
+	}
+}
