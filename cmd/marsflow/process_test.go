@@ -18,7 +18,7 @@ import (
 // With this variable set, the test binary is the command itself, so that tests can kill real processes.
 const asCommand = "MARSFLOW_TEST_AS_COMMAND"
 
-// Each process compiles the tiny model again, which takes far longer than running it. Package models tests the code that
+// With an empty cache, compiling the tiny model takes far longer than running it. Package models tests the code that
 // XLA makes by default, and a test with a real model asks for that with fullSpeed.
 const quickCompiling, fullSpeed = "XLA_FLAGS=--xla_backend_optimization_level=0", "XLA_FLAGS="
 

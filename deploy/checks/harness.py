@@ -92,7 +92,7 @@ def workspace() -> Iterator[Processes]:
     for name in list(os.environ):
         if name.startswith(("AWS_", "TEMPORAL_", "SLURM_", "MLFLOW_", "WANDB_")) or name in ("MARSFLOW_HOME", "MARSFLOW_STORE"):
             del os.environ[name]
-    # Each process compiles the tiny model again, which takes far longer than running it.
+    # With an empty cache, compiling the tiny model takes far longer than running it.
     os.environ.update(XLA_FLAGS="--xla_backend_optimization_level=0", AWS_EC2_METADATA_DISABLED="true")
     folder = Path(tempfile.mkdtemp(prefix="marsflow-check-"))
     folder.chmod(0o755)  # PostgreSQL runs as another user

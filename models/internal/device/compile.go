@@ -52,12 +52,7 @@ func (c *client) compile(name string, program Program, inputs []*Tensor, updated
 	return result
 }
 
-// load has XLA compile a module for the client's devices.
-func load(m module, config *pjrt.CompileConfig) executable {
-	loaded, err := config.Done()
-	if err != nil {
-		panic(fmt.Errorf("compiling the program %q: %w", m.kind, err))
-	}
+func launcher(loaded *pjrt.LoadedExecutable) executable {
 	return func(inputs []*pjrt.Buffer, donated []bool, on backends.DeviceNum) ([]*pjrt.Buffer, error) {
 		return loaded.Execute(inputs...).SetDonate(donated).OnDeviceByNum(int(on)).Done()
 	}

@@ -55,8 +55,11 @@ func openCPU(plugin string, numbers []int, memory int64) (map[int]*Device, error
 // a weight, and keeps its values while its address is the same. A new tensor often has an old one's address.
 var avoidXNNPACK = sync.OnceFunc(func() { addXLAFlag("--xla_cpu_use_xnnpack=false") })
 
+// addXLAFlag does not repeat a flag that a parent process added, so that both find the same programs in the cache.
 func addXLAFlag(flag string) {
-	check(os.Setenv("XLA_FLAGS", strings.TrimSpace(os.Getenv("XLA_FLAGS")+" "+flag)))
+	if flags := os.Getenv("XLA_FLAGS"); !strings.HasSuffix(flags, flag) {
+		check(os.Setenv("XLA_FLAGS", strings.TrimSpace(flags+" "+flag)))
+	}
 }
 
 // limitThreads sizes the pools of the clients that are made until restore is called.

@@ -99,8 +99,7 @@ func cudaOptions(numbers []int, memory int64, cards []Card) (pjrt.NamedValuesMap
 // the PATH. Failing both, XLA tries /usr/local/cuda and /opt/cuda. The plugin finds NVIDIA's libraries by itself.
 func prepareCUDA(plugin string) {
 	const flag = "--xla_gpu_cuda_data_dir="
-	packages := filepath.Dir(filepath.Dir(filepath.Dir(plugin)))
-	found, _ := filepath.Glob(filepath.Join(packages, "nvidia", "*", "nvvm", "libdevice"))
+	found, _ := filepath.Glob(filepath.Join(packagesOf(plugin), "nvidia", "*", "nvvm", "libdevice"))
 	if len(found) == 0 {
 		found = toolkitLibdevice()
 	}
@@ -109,6 +108,19 @@ func prepareCUDA(plugin string) {
 	}
 	_ = os.Setenv("GOPJRT_CUDA_CHECKS", "0") // go-xla would warn that this is not the layout of its own installer
 }
+
+// cudaLibraries identifies the driver, NVIDIA's packages beside the plugin, and the assembler on the PATH.
+func cudaLibraries(plugin string, cards []Card) []string {
+	libraries, _ := filepath.Glob(filepath.Join(packagesOf(plugin), "nvidia_*.dist-info")) // named for their versions
+	if len(cards) > 0 {
+		libraries = append(libraries, fmt.Sprint("driver ", cards[0].driver))
+	}
+	assembler, _ := exec.LookPath("ptxas")
+	return append(libraries, describeFile(assembler))
+}
+
+// packagesOf returns the folder of Python's packages that holds JAX's plugin.
+func packagesOf(plugin string) string { return filepath.Dir(filepath.Dir(filepath.Dir(plugin))) }
 
 // toolkitLibdevice returns the libdevice folder that belongs to the nvcc on the PATH, if there is one.
 func toolkitLibdevice() []string {

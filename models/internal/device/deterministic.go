@@ -33,6 +33,7 @@ func (d *Device) MakeDeterministic(warnings io.Writer) {
 	if len(c.programs) > 0 {
 		fmt.Fprintf(warnings, "sampling.deterministic may not hold on %s: this process has done other work there, and "+
 			"XLA remembers the kernels that it chose by timing them. Give the run a worker of its own.\n", d.Name)
+		c.cache.readOnly = true // or later processes would load those kernels too
 	}
 	c.deterministic = true
 	clear(c.programs)

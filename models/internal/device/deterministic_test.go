@@ -14,7 +14,7 @@ func TestXLAReadsTheFlagsOfOneCompilation(t *testing.T) {
 	m := d.client.trace("add", add, []*Tensor{x, x}, 0)
 	config := d.client.plugin.Compile().WithStableHLO(m.text)
 	override(config, deterministicFlags+` env_option_overrides { key: "xla_dump_to" value { string_field: "`+dumps+`" } }`)
-	load(m, config)
+	(&compilationCache{client: d.client.plugin}).load(m, config)
 	if found, _ := filepath.Glob(dumps + "/*"); len(found) == 0 {
 		t.Error("XLA dumped nothing")
 	}
@@ -39,6 +39,9 @@ func TestACardThatIsMadeDeterministicCompilesItsProgramsAgainAndWarns(t *testing
 		want, wantWarnings := []bool{true}, 0
 		if usedBefore {
 			want, wantWarnings = []bool{false, true}, 1
+		}
+		if card.client.cache.readOnly != usedBefore {
+			t.Errorf("used before: %t; its programs go to the cache: %t", usedBefore, !card.client.cache.readOnly)
 		}
 		if !slices.Equal(flagged, want) || strings.Count(warnings.String(), "may not hold") != wantWarnings {
 			t.Errorf("used before: %t; the compilations had the flags: %v; the warnings were %q", usedBefore, flagged, &warnings)

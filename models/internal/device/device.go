@@ -28,6 +28,7 @@ type client struct {
 	plugin  *pjrt.Client
 	cpu     bool
 	load    func(module, *pjrt.CompileConfig) executable // a test may keep the programs instead
+	cache   *compilationCache
 
 	mu            sync.Mutex
 	programs      map[string]*compiled

@@ -70,8 +70,9 @@ func Open(ctx context.Context, s Selection, memory int64, progress io.Writer) (d
 		return openCPU(plugin, s.Numbers, memory)
 	}
 	prepareCUDA(plugin)
-	options, memory := cudaOptions(s.Numbers, memory, Cards(ctx))
-	c, err := connect(plugin, options, cpuPart{})
+	cards := Cards(ctx)
+	options, memory := cudaOptions(s.Numbers, memory, cards)
+	c, err := connect(plugin, options, cpuPart{}, cudaLibraries(plugin, cards)...)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +103,8 @@ var clients = struct {
 }{open: map[string]*client{}}
 
 // connect returns the client of some cards, or of a part of the CPU.
-func connect(plugin string, options pjrt.NamedValuesMap, part cpuPart) (*client, error) {
+// Libraries identify whatever the plugin compiles with, beyond its own file.
+func connect(plugin string, options pjrt.NamedValuesMap, part cpuPart, libraries ...string) (*client, error) {
 	clients.Lock()
 	defer clients.Unlock()
 	key := fmt.Sprint(plugin, options, part)
@@ -116,7 +118,9 @@ func connect(plugin string, options pjrt.NamedValuesMap, part cpuPart) (*client,
 	if err != nil {
 		return nil, fmt.Errorf("loading the XLA plugin %s: %w", plugin, err)
 	}
-	c := &client{backend: backend, plugin: pjrtClient(backend), load: load, programs: map[string]*compiled{}}
+	c := &client{backend: backend, plugin: pjrtClient(backend), programs: map[string]*compiled{}}
+	c.cache = newCompilationCache(c.plugin, libraries)
+	c.load = c.cache.load
 	c.cpu = part != cpuPart{}
 	// On CUDA, XLA rounds float32 operands to TF32 unless it is asked for the highest
 	// precision. For all its name, this setting is how GoMLX v0.27 asks for that.

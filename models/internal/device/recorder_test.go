@@ -58,7 +58,7 @@ func NewRecorder(t *testing.T) (*Device, *Recording) {
 	builder, err := builderForCUDA()
 	check(err)
 	r := &Recording{Callers: map[string]bool{}}
-	c := &client{backend: valueless{builder.backend}, plugin: builder.plugin, load: r.load, programs: map[string]*compiled{}}
+	c := &client{backend: valueless{builder.backend}, plugin: builder.plugin, load: r.load, cache: &compilationCache{}, programs: map[string]*compiled{}}
 	return c.device(CUDA, 0, 0, 0), r
 }
 
