@@ -66,7 +66,7 @@ func dialable(listener net.Listener) string {
 }
 
 // forward passes connections on to the frontend. Its own ports stay on loopback,
-// where its membership protocol needs them, and only this one is ever exposed.
+// and only this one is ever exposed.
 func forward(public net.Listener, frontend string) {
 	for {
 		outer, err := public.Accept()

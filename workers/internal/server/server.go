@@ -5,10 +5,9 @@ package server
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	ui "github.com/temporalio/ui-server/v2/server"
@@ -20,11 +19,11 @@ import (
 	"go.temporal.io/server/common/config"
 	"go.temporal.io/server/common/dynamicconfig"
 	"go.temporal.io/server/common/log"
+	"go.temporal.io/server/common/membership/static"
 	"go.temporal.io/server/common/metrics"
 	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
-	"go.temporal.io/server/schema/sqlite"
+	"go.temporal.io/server/common/primitives"
 	"go.temporal.io/server/temporal"
-	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 const (
@@ -32,7 +31,7 @@ const (
 	retention   = 7 * 24 * time.Hour
 )
 
-// settings make an activity cost about 13 ms in place of 92, and keep the server from calling out.
+// settings cut the server's delays and its CPU time, and keep it from calling out.
 var settings = map[string]any{
 	"history.transferProcessorMaxPollRPS":  1000,
 	"matching.numTaskqueueReadPartitions":  1,
@@ -42,7 +41,28 @@ var settings = map[string]any{
 	"history.hostLevelCacheMaxSize": 2048,
 	// A resumed episode reuses its ID at once.
 	"history.workflowIdReuseMinimalInterval": time.Duration(0),
+	// A queue copies its finished tasks whenever a new one comes, until it acknowledges them. The default is 30 s.
+	"history.transferProcessorUpdateAckInterval":   time.Second,
+	"history.visibilityProcessorUpdateAckInterval": time.Second,
+	"history.timerProcessorUpdateAckInterval":      5 * time.Second,
+	// Each worker of a queue grows a deep stack again after a garbage collection, and SQLite serves one at a time.
+	"history.transferProcessorSchedulerWorkerCount":   32,
+	"history.visibilityProcessorSchedulerWorkerCount": 8,
+	"history.timerProcessorSchedulerWorkerCount":      8,
+	// Events go from one service to the next as they are stored.
+	"history.sendRawHistoryBetweenInternalServices": true,
+	// These serve replication, and the health checks and metrics of a cluster.
+	"history.enableTransitionHistory":                  false,
+	"history.enableChasm":                              false,
+	"history.externalPayloadsEnabled":                  false,
+	"system.historyHealthSignalMetricsEnabled":         false,
+	"system.persistenceHealthSignalMetricsEnabled":     false,
+	"system.persistenceHealthSignalAggregationEnabled": false,
 }
+
+// ballast is never touched. It lets the heap grow by its size more between collections, which the server's small heap
+// would have several times a second. A higher GOGC would let a model's large buffers grow in proportion too.
+var ballast = sync.OnceValue(func() []byte { return make([]byte, 64<<20) })
 
 // searchAttributes are a namespace's own, with their types.
 type searchAttributes = map[string]enums.IndexedValueType
@@ -54,10 +74,14 @@ func Start(database, listen, namespace string, attributes searchAttributes, over
 	if err := createDatabase(database, namespace, attributes); err != nil {
 		return "", nil, fmt.Errorf("creating Temporal's database %s: %w", database, err)
 	}
+	if err := openDatabase(database); err != nil {
+		return "", nil, fmt.Errorf("opening Temporal's database %s: %w", database, err)
+	}
 	listener, ports, err := reservePorts(listen)
 	if err != nil {
 		return "", nil, err
 	}
+	ballast()
 	dynamic := dynamicconfig.StaticClient{}
 	for _, values := range []map[string]any{settings, overrides} {
 		for key, value := range values {
@@ -67,6 +91,7 @@ func Start(database, listen, namespace string, attributes searchAttributes, over
 	server, err := temporal.NewServer(
 		temporal.WithConfig(configure(database, ports)),
 		temporal.ForServices(temporal.DefaultServices),
+		temporal.WithStaticHosts(hostsOf(ports)),
 		temporal.WithLogger(log.NewNoopLogger()),
 		temporal.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
 		temporal.WithAuthorizer(authorization.NewNoopAuthorizer()),
@@ -87,40 +112,6 @@ func Start(database, listen, namespace string, attributes searchAttributes, over
 		address = dialable(listener)
 	}
 	return address, func() { _, _ = listener.Close(), server.Stop() }, nil
-}
-
-// sqlConfig does not wait for the disk at each write. A power cut may roll the database back, which a run survives.
-func sqlConfig(database string) *config.SQL {
-	return &config.SQL{
-		PluginName: sqliteplugin.PluginName, DatabaseName: escapePath(database),
-		ConnectAttributes: map[string]string{"mode": "rwc", "journal_mode": "wal", "synchronous": "normal"},
-	}
-}
-
-// createDatabase builds the schema under another name, so that a crash cannot leave half of one.
-func createDatabase(database, namespace string, attributes searchAttributes) error {
-	if _, err := os.Stat(database); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	partial := sqlConfig(database + ".new")
-	partial.ConnectAttributes = map[string]string{"mode": "rwc", "journal_mode": "memory", "synchronous": "off"}
-	for _, leftover := range []string{".new", "-wal", "-shm"} {
-		if err := os.RemoveAll(database + leftover); err != nil {
-			return err
-		}
-	}
-	if err := sqlite.SetupSchema(partial); err != nil {
-		return err
-	}
-	described, err := sqlite.NewNamespaceConfig(clusterName, namespace, false, attributes)
-	if err != nil {
-		return err
-	}
-	described.Detail.Config.Retention = durationpb.New(retention)
-	if err := sqlite.CreateNamespaces(partial, described); err != nil {
-		return err
-	}
-	return os.Rename(database+".new", database)
 }
 
 // configure puts every service on loopback. The first port is the one that clients dial.
@@ -146,6 +137,15 @@ func configure(database string, ports []int) *config.Config {
 		c.Services[name] = config.Service{RPC: rpc}
 	}
 	return c
+}
+
+// hostsOf tells the services where the others are, which they would otherwise learn by gossiping all the time.
+func hostsOf(ports []int) map[primitives.ServiceName]static.Hosts {
+	hosts := map[primitives.ServiceName]static.Hosts{}
+	for i, name := range services {
+		hosts[primitives.ServiceName(name)] = static.SingleLocalHost(onLoopback(ports[2*i]))
+	}
+	return hosts
 }
 
 // usualUIPort is where Temporal's own development server has its UI.
