@@ -71,7 +71,7 @@ type Activities struct {
 
 // open reads run.json every time, so that work for a deleted run cannot land in a new one of the same name.
 func (a *Activities) open(ctx context.Context, ref runs.Ref) (*runs.Run, error) {
-	run, err := runs.Open(ctx, a.Store, ref.Name)
+	run, err := runs.OpenCached(ctx, a.Store, ref.Name, &a.cache)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fmt.Errorf("this worker's store has no run %s; every worker needs the same --store as train",
 			ref.Name)

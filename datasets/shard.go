@@ -3,7 +3,9 @@ package datasets
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 
 	"github.com/parquet-go/parquet-go"
 
@@ -115,6 +117,13 @@ func DecodeShard(data []byte) (shard Shard, err error) {
 		return shard, err
 	}
 	shard.Note, _ = file.Lookup(noteKey)
-	shard.Samples, err = parquet.Read[Sample](reader, reader.Size())
+	rows := parquet.NewGenericReader[Sample](file)
+	defer rows.Close()
+	shard.Samples = make([]Sample, file.NumRows())
+	count, err := rows.Read(shard.Samples)
+	shard.Samples = shard.Samples[:count]
+	if errors.Is(err, io.EOF) {
+		return shard, nil
+	}
 	return shard, err
 }

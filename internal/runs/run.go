@@ -92,6 +92,11 @@ func Folder(root store.Store, name string) store.Store { return store.Below(root
 
 // Open reads a run's manifest, or fails with store.ErrNotFound or ErrPartlyDeleted.
 func Open(ctx context.Context, root store.Store, name string) (*Run, error) {
+	return OpenCached(ctx, root, name, nil)
+}
+
+// OpenCached is Open that reads run.json every time, and decodes it only once. The manifest must not be changed.
+func OpenCached(ctx context.Context, root store.Store, name string, cache *store.Cache) (*Run, error) {
 	r := &Run{Name: name, Store: Folder(root, name)}
 	data, err := store.Read(ctx, r.Store, manifestKey)
 	if errors.Is(err, store.ErrNotFound) {
@@ -99,20 +104,28 @@ func Open(ctx context.Context, root store.Store, name string) (*Run, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	r.hash = store.Checksum(data)
+	r.Manifest, err = store.Cached(cache, manifestKey+r.hash, func() (Manifest, int, error) {
+		manifest, err := decodeManifest(name, data)
+		return manifest, len(data), err
+	})
+	return r, err
+}
+
+func decodeManifest(name string, data []byte) (Manifest, error) {
 	// The version is read alone first, because a newer format may give the rest another shape.
 	version, err := store.DecodeJSON[struct{ Format int }](manifestKey, data)
 	if version.Format > Format {
-		return nil, fault.Inputf("the run %s is stored in format %d, and this marsflow reads up to format %d: "+
+		return Manifest{}, fault.Inputf("the run %s is stored in format %d, and this marsflow reads up to format %d: "+
 			"upgrade marsflow", name, version.Format, Format)
 	} else if err != nil {
-		return nil, fmt.Errorf("run %s: %w", name, err)
+		return Manifest{}, fmt.Errorf("run %s: %w", name, err)
 	}
-	r.hash = store.Checksum(data)
-	r.Manifest, err = store.DecodeJSON[Manifest](manifestKey, data)
-	if err == nil && (r.Manifest.Settings == nil || len(r.Manifest.ID) < 8) {
+	manifest, err := store.DecodeJSON[Manifest](manifestKey, data)
+	if err == nil && (manifest.Settings == nil || len(manifest.ID) < 8) {
 		err = fmt.Errorf("%s: %w: it has no settings or no ID", manifestKey, store.ErrDamaged)
 	}
-	return r, err
+	return manifest, err
 }
 
 // Create makes a run whose inputs are in its folder already. If another caller
