@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/temporal"
@@ -111,6 +112,7 @@ func holdInFlight(b *testing.B, episodes, ending int) map[string]float64 {
 	measure := func(what string, count int, work func()) {
 		began, cpu, asked := time.Now(), cpuTime(), requests.Load()
 		work()
+		h.awaitListing(episodes+int(ended.Load()), int(ended.Load()))
 		costs["ms to "+what] = float64(time.Since(began).Milliseconds()) / float64(count)
 		costs["ms of CPU to "+what] = float64((cpuTime() - cpu).Milliseconds()) / float64(count)
 		costs["store requests to "+what] = float64(requests.Load()-asked) / float64(count)
@@ -147,6 +149,16 @@ func holdInFlight(b *testing.B, episodes, ending int) map[string]float64 {
 	}
 	h.requireNoRepeats()
 	return costs
+}
+
+// awaitListing waits until the server lists so many episodes, and so many of them as completed. It does that last.
+func (h *harness) awaitListing(episodes, completed int) {
+	count := func(query string) int {
+		return int(must(h.Client.CountWorkflow(h.t.Context(), &workflowservice.CountWorkflowExecutionsRequest{Query: query})).Count)
+	}
+	for count("WorkflowType = 'GRPO'") < episodes || count("WorkflowType = 'GRPO' AND ExecutionStatus = 'Completed'") < completed {
+		time.Sleep(200 * time.Millisecond)
+	}
 }
 
 func cpuTime() time.Duration {
