@@ -38,6 +38,8 @@ type Plan struct {
 	ScoreQueue    string            `json:"score_queue"`
 	// HeartbeatTimeout is in seconds, for the work of samplers, trainers and tools.
 	HeartbeatTimeout int `json:"heartbeat_timeout,omitempty"`
+	// QuickRewards says that scoring a group is quick enough for a local activity.
+	QuickRewards bool `json:"quick_rewards,omitempty"`
 
 	// The recipe's own settings are in one of these. Read them with RecipeSettings.
 	SolveVerifyCorrect *marsrl.Settings `json:"solve_verify_correct,omitempty"`

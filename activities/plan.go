@@ -12,7 +12,7 @@ func planOf(ref runs.Ref, s *config.Settings) Plan {
 	plan := Plan{
 		Run: ref, Recipe: s.Recipe, Seed: s.Seed, GroupSize: s.Sampling.GroupSize,
 		SamplerQueues: map[string]string{}, AgentQueues: map[string]string{}, ScoreQueue: queues.Tools,
-		HeartbeatTimeout: s.HeartbeatTimeout(),
+		HeartbeatTimeout: s.HeartbeatTimeout(), QuickRewards: hasQuickRewards(s),
 	}
 	if s.RewardsRunUserCode() {
 		plan.ScoreQueue = queues.UserCode

@@ -14,7 +14,10 @@ type Activity[In interface{ Request() GroupRequest }, Out any] struct {
 	Name string
 	// OnSampler says that it needs a model, and is sent to one of Queues.Sampler.
 	OnSampler bool
-	Run       func(ctx context.Context, w Worker, input In) (Out, error)
+	// Sticky says that each call for a group goes on from the tokens of the one before, as a trajectory's turns do.
+	// It is then sent to the same sampler, which has them in its KV cache, unless that one is dead or busy.
+	Sticky bool
+	Run    func(ctx context.Context, w Worker, input In) (Out, error)
 }
 
 // Call runs the activity on a queue. The summary is shown in Temporal's UI.
@@ -32,7 +35,7 @@ func (a *Activity[In, Out]) Bind(open Opener) Bound {
 		}
 		return a.Run(ctx, w, input)
 	}
-	return Bound{Name: a.Name, OnSampler: a.OnSampler, Function: function}
+	return Bound{Name: a.Name, OnSampler: a.OnSampler, Sticky: a.Sticky, Function: function}
 }
 
 // AnyActivity is a [Scorer], a [Step] or an [Activity]. Only marsflow calls Bind.
@@ -47,6 +50,7 @@ type Opener func(ctx context.Context, request GroupRequest) (Worker, error)
 type Bound struct {
 	Name      string
 	OnSampler bool
+	Sticky    bool
 	Function  any
 }
 

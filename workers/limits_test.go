@@ -3,6 +3,7 @@ package workers_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -159,17 +160,23 @@ func TestTheActionsThatAnEpisodeAndAStepCost(t *testing.T) {
 	h.Train()
 	actions := func(id string) (count int) {
 		events := h.Client.GetWorkflowHistory(t.Context(), id, "", true, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+		var locally []int64 // the workflow tasks with local activities, each of which is one action
 		for events.HasNext() {
+			event := must(events.Next())
+			if marker := event.GetMarkerRecordedEventAttributes(); marker.GetMarkerName() == "LocalActivity" {
+				locally = append(locally, marker.WorkflowTaskCompletedEventId)
+				count += strings.Count(string(marker.Details["data"].Payloads[0].Data), `"signalRun"`)
+			}
 			count += map[enums.EventType]int{
 				enums.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: 2, // as a child
 				enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED:    1, enums.EVENT_TYPE_TIMER_STARTED: 1,
 				enums.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED: 1,
-			}[must(events.Next()).EventType]
+			}[event.EventType]
 		}
-		return count
+		return count + len(slices.Compact(locally))
 	}
 	episode, step := actions(queues.EpisodeID(h.Stored.Ref(0), 0)), actions(queues.StepID(h.Stored.Ref(0), "policy", 1))
-	if episode != 7 || step != 5 {
+	if episode != 5 || step != 5 {
 		t.Errorf("an episode costs %d actions, and a step %d", episode, step)
 	}
 }

@@ -4,6 +4,9 @@ package workers
 
 import (
 	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -72,7 +75,10 @@ type Options struct {
 
 // Workers is a set of running pools.
 type Workers struct {
-	running    []worker.Worker
+	mu      sync.Mutex // guards the next two, since a sticky queue is polled only once it is needed
+	running []worker.Worker
+	stopped bool
+
 	activities *activities.Activities
 	graders    rewards.Graders
 	tools      tools.Box
@@ -112,9 +118,10 @@ func Start(c client.Client, options Options) (*Workers, error) {
 		return nil, err
 	}
 	for _, p := range pollers {
-		watch := &supervisor{finishLate: p.pool == Trainer && options.Resident != nil}
-		p.options.Interceptors = append(slices.Concat(options.Interceptors, p.options.Interceptors), watch)
-		if err := w.start(c, p); err != nil {
+		if p.pool == Sampler {
+			p = w.withStickyQueue(c, p, options)
+		}
+		if err := w.start(c, p, options); err != nil {
 			w.Stop()
 			return nil, fmt.Errorf("polling the task queue %s: %w", p.queue, err)
 		}
@@ -122,7 +129,26 @@ func Start(c client.Client, options Options) (*Workers, error) {
 	return w, nil
 }
 
-func (w *Workers) start(c client.Client, p poller) error {
+// withStickyQueue gives a sampler's poller a queue of its own. Turns from there have slots of their own, and fill the
+// shared queue's too. So they go before new groups, and wait only while the sampler has a whole batch of them.
+func (w *Workers) withStickyQueue(c client.Client, shared poller, options Options) poller {
+	queue := &stickyQueue{name: queues.Sticky(shared.queue, rand.Text()), activities: stickyActivities()}
+	shared.options.Interceptors = append(shared.options.Interceptors, queue)
+	own := shared
+	own.queue, own.options = queue.name, rowLimits(cmp.Or(options.BatchRows, defaultBatchRows))
+	own.options.Interceptors = append(own.options.Interceptors, shared.options.Interceptors...)
+	queue.poll = sync.OnceValue(func() error { return w.start(c, own, options) })
+	return shared
+}
+
+func (w *Workers) start(c client.Client, p poller, options Options) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopped {
+		return errors.New("the worker is stopping")
+	}
+	watch := &supervisor{finishLate: p.pool == Trainer && options.Resident != nil}
+	p.options.Interceptors = append(slices.Concat(options.Interceptors, p.options.Interceptors), watch)
 	p.options.DisableWorkflowWorker = p.queue != queues.Control
 	p.options.WorkerStopTimeout = stopTimeout
 	p.options.DeadlockDetectionTimeout = 8 * time.Second // the default 1 s is soon spent beside a model
@@ -154,6 +180,9 @@ func (w *Workers) Failed() <-chan error { return w.failed }
 
 // Stop ends the pools. Samplers first save what they have decoded, and any upload of an optimiser is waited for.
 func (w *Workers) Stop() {
+	w.mu.Lock()
+	w.stopped = true
+	w.mu.Unlock()
 	var stopping sync.WaitGroup
 	for _, polling := range w.running {
 		stopping.Go(polling.Stop)
@@ -193,12 +222,13 @@ func pollersOf(a *activities.Activities, options Options) (pollers []poller, err
 		}
 	}
 	slots := func(count int) worker.Options { return worker.Options{MaxConcurrentActivityExecutionSize: count} }
-	rows := func(count int) worker.Options {
-		slots := newRowSlots(count)
-		return worker.Options{Tuner: slots.tuner(), Interceptors: []interceptor.WorkerInterceptor{slots}}
+	batchRows := cmp.Or(options.BatchRows, defaultBatchRows)
+	control := slots(64)
+	control.MaxConcurrentWorkflowTaskPollers = 8 // a task that finds no poll waiting is written to Temporal's database
+	if slices.Contains(options.Pools, Tools) {
+		control.BackgroundActivityContext = activities.WithTools(context.Background(), a)
 	}
-	batchRows := cmp.Or(options.BatchRows, 64)
-	add(Control, queues.Control, slots(64))
+	add(Control, queues.Control, control)
 	add(Tools, queues.Tools, slots(32))
 	if options.AllowUserCode {
 		add(Tools, queues.UserCode, slots(8))
@@ -207,13 +237,21 @@ func pollersOf(a *activities.Activities, options Options) (pollers []poller, err
 		options.Queues = []string{""}
 	}
 	for _, queue := range options.Queues {
-		add(Sampler, queues.Sampler(queue), rows(batchRows))
+		add(Sampler, queues.Sampler(queue), rowLimits(batchRows))
 		if options.AllowUserCode && slices.ContainsFunc(recipes.All(), runsUserCode) {
-			add(Sampler, queues.UserCodeSampler(queue), rows(attemptsPerRow*batchRows))
+			add(Sampler, queues.UserCodeSampler(queue), rowLimits(attemptsPerRow*batchRows))
 		}
 		add(Trainer, queues.Trainer(queue), slots(1))
 	}
 	return pollers, nil
+}
+
+const defaultBatchRows = 64
+
+// rowLimits lets a sampler poll while it has room among so many replies.
+func rowLimits(count int) worker.Options {
+	slots := newRowSlots(count)
+	return worker.Options{Tuner: slots.tuner(), Interceptors: []interceptor.WorkerInterceptor{slots}}
 }
 
 // attemptsPerRow is how many programs a sampler runs for each reply that it can decode at once. A program spends much
@@ -267,6 +305,11 @@ type Server struct {
 	Address string `json:"address"`
 	UI      string `json:"ui,omitempty"` // the web UI's URL
 	stop    func()
+}
+
+// LocalConnection suits a client of a server on the same machine, where compressing requests only costs time.
+func LocalConnection() client.ConnectionOptions {
+	return client.ConnectionOptions{GrpcCompression: &client.GrpcCompressionNone{}}
 }
 
 // Stop ends the server.

@@ -29,17 +29,16 @@ type EpisodeInput struct {
 func runEpisode(ctx workflow.Context, input EpisodeInput) error {
 	run := input.Plan.Run
 	e := newEpisode(ctx, input.Plan, input.Episode)
-	e.onSealed = func(ctx workflow.Context, sealed recipes.Sealed) { // it can be trained on while the episode goes on
-		notifyRun(ctx, run, update{Episode: input.Episode, Groups: []runs.Group{sealed.Group}})
-	}
+	report := &reporter{run: run, episode: input.Episode, local: !e.begunEarlier}
+	e.onSealed = func(ctx workflow.Context, sealed recipes.Sealed) { report.sealed(ctx, sealed.Group) }
+	workflow.Go(ctx, report.sendSealed)
 	err := e.runRecipe(func() error { return e.recipe.Episode(e) })
+	report.stop(ctx)
 	if err == nil {
 		slices.SortFunc(e.groups, func(a, b runs.Group) int { return strings.Compare(a.ID, b.ID) })
-		began := workflow.GetInfo(ctx).WorkflowStartTime
-		end := activities.EpisodeEnd{Run: run, Episode: input.Episode, Began: began, Groups: e.groups}
-		summary := fmt.Sprintf("record %d groups", len(e.groups))
-		err = executeControl(ctx, summary, activity.EndEpisode, end, nil)
-	} else if !temporal.IsCanceledError(err) {
+		return report.end(ctx, e.groups)
+	}
+	if !temporal.IsCanceledError(err) {
 		// The Run may start an episode just as an earlier workflow ends it and removes its work. Its record stands.
 		var found activities.Finding
 		ref := activities.EpisodeRef{Run: run, Episode: input.Episode}
@@ -66,6 +65,9 @@ type episodeState struct {
 	prefix   string // of its groups' names, which tells an evaluation's attempts apart
 	size     int    // of its groups, by default
 	onSealed func(workflow.Context, recipes.Sealed)
+	// begunEarlier says that a release without local activities and sticky queues began the workflow.
+	begunEarlier bool
+	stickyQueues map[stickyKey]string
 
 	generated map[string]bool // by name
 	unsealed  map[string]recipes.GroupRequest
@@ -80,7 +82,9 @@ func newEpisode(ctx workflow.Context, plan activities.Plan, number int) episode 
 	if err != nil {
 		panic(err) // as in recipeOf: this worker has another version of the recipe
 	}
+	version := workflow.GetVersion(ctx, "local-activities-and-sticky-queues", workflow.DefaultVersion, 1)
 	return episode{ctx, &episodeState{
+		begunEarlier: version == workflow.DefaultVersion, stickyQueues: map[stickyKey]string{},
 		plan: plan, recipe: recipe, settings: settings, number: number, size: plan.GroupSize,
 		onSealed:  func(workflow.Context, recipes.Sealed) {},
 		generated: map[string]bool{}, unsealed: map[string]recipes.GroupRequest{},
@@ -143,7 +147,8 @@ func (e episode) Place(group recipes.GroupRequest) recipes.GroupRequest {
 }
 
 func (e episode) Execute(own recipes.AnyActivity, queue, summary string, input, result any) error {
-	name := own.Bind(nil).Name
+	bound := own.Bind(nil)
+	name := bound.Name
 	if own != recipes.RunReward && !slices.Contains(e.recipe.Activities, own) {
 		return e.misuse("calls %s, which is not among its Activities", name)
 	}
@@ -154,6 +159,9 @@ func (e episode) Execute(own recipes.AnyActivity, queue, summary string, input, 
 		if err := e.checkName(request.Request()); err != nil {
 			return err
 		}
+		if bound.Sticky && !e.begunEarlier {
+			return e.executeSticky(stickyKey{queue, name, request.Request().Name}, summary, input, result)
+		}
 	}
 	return e.execute(queue, summary, name, input, result)
 }
@@ -163,13 +171,20 @@ var maxPending = 2000
 
 // execute runs an activity on a sampler or a tools worker.
 func (e episode) execute(queue, summary string, name, input, result any) error {
+	return e.withRoom(func() error {
+		ctx := withActivityOptions(e.ctx, queue, summary, e.plan.HeartbeatTimeout)
+		return workflow.ExecuteActivity(ctx, name, input).Get(ctx, result)
+	})
+}
+
+// withRoom waits until the workflow may have another pending activity, which run then starts and waits for.
+func (e episode) withRoom(run func() error) error {
 	if err := workflow.Await(e.ctx, func() bool { return e.pending < maxPending }); err != nil {
 		return err
 	}
 	e.pending++
 	defer func() { e.pending-- }()
-	ctx := withActivityOptions(e.ctx, queue, summary, e.plan.HeartbeatTimeout)
-	return workflow.ExecuteActivity(ctx, name, input).Get(ctx, result)
+	return run()
 }
 
 // checkName refuses what cannot be part of a key in the store.
@@ -224,8 +239,22 @@ func (e episode) Generate(group recipes.GroupRequest) (ids []string, err error) 
 func (e episode) Seal(group recipes.GroupRequest, scorer *recipes.Scorer) ([]recipes.Reply, error) {
 	group = e.Place(group)
 	return e.seal(group, func(summary string, sealed *recipes.Sealed) error {
+		if scorer == recipes.RunReward && e.sealsLocally(group) {
+			var local *recipes.Sealed
+			err := tryLocally(e.ctx, summary, activities.SealLocally, group).Get(e.ctx, &local)
+			if err == nil && local != nil {
+				*sealed = *local
+				return nil
+			}
+		}
 		return e.Execute(scorer, e.plan.ScoreQueue, summary, group, sealed)
 	})
+}
+
+// sealsLocally leaves out a part of a group, whose shard may be gone by the time that a workflow task is tried again,
+// and evaluations, where one workflow scores many groups at once.
+func (e episode) sealsLocally(group recipes.GroupRequest) bool {
+	return e.plan.QuickRewards && !e.begunEarlier && group.Into == "" && e.eval == ""
 }
 
 func (e episode) SealWith(group recipes.GroupRequest, rewards []*float64) ([]recipes.Reply, error) {

@@ -126,6 +126,7 @@ func dialEmbedded(ctx context.Context, folder string, logger *slog.Logger) (*ses
 		var server workers.Server
 		if data, _ := os.ReadFile(addressFile(folder)); json.Unmarshal(data, &server) == nil {
 			options := client.Options{HostPort: server.Address, Namespace: workers.Namespace}
+			options.ConnectionOptions = workers.LocalConnection()
 			if s, err := dial(ctx, options, server.UI, logger); err == nil {
 				s.folder = folder
 				s.private = filepath.Base(filepath.Dir(folder)) == privateName

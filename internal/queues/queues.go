@@ -26,11 +26,25 @@ func UserCodeSampler(queue string) string {
 
 const userCodeSuffix = "-user-code"
 
+// Sticky returns the task queue that one sampler has to itself, beside a shared one.
+func Sticky(shared, sampler string) string { return shared + "@" + sampler }
+
+// Shared returns the shared task queue that a sticky one stands beside, and any other queue as it is.
+func Shared(taskQueue string) string {
+	shared, _, _ := strings.Cut(taskQueue, "@")
+	return shared
+}
+
+// StickyMetadata is the key under which a sampler names its sticky queue, in the metadata of an activity's result.
+// A workflow that does not look for it reads the result as ever.
+const StickyMetadata = "marsflow-sticky-queue"
+
 // Trainer returns the task queue for an agent's queue setting, which may be empty.
 func Trainer(queue string) string { return strings.TrimSuffix("marsflow-trainer:"+queue, ":") }
 
 // Worker returns the command that serves a task queue.
 func Worker(taskQueue string) string {
+	taskQueue = Shared(taskQueue)
 	if taskQueue == UserCode {
 		return "marsflow worker --pools tools --allow-user-code"
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Reason has System 2 take a turn in every trajectory that is open, after the result of its last call.
-var Reason = &recipes.Activity[TurnRequest, []Move]{Name: "Reason", OnSampler: true, Run: reason}
+var Reason = &recipes.Activity[TurnRequest, []Move]{Name: "Reason", OnSampler: true, Sticky: true, Run: reason}
 
 // TurnRequest names a turn, from 1, of a System 2 group. Its open trajectories take it together, to share their prompt.
 type TurnRequest struct {

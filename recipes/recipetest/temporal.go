@@ -78,7 +78,8 @@ func (r *Run) startServer() {
 }
 
 func (r *Run) dial() client.Client {
-	c, err := client.Dial(client.Options{HostPort: r.address, Logger: errorLog})
+	options := client.Options{HostPort: r.address, Logger: errorLog, ConnectionOptions: workers.LocalConnection()}
+	c, err := client.Dial(options)
 	r.check(err)
 	return c
 }
