@@ -1,6 +1,6 @@
 version: "2"
 run:
-  timeout: 20m
+  timeout: 1h # in .ci/run it gives way to the tests
 linters:
   default: standard
   enable: [depguard, errorlint, lll, misspell, unconvert, unparam]
