@@ -64,12 +64,17 @@ func (e *Engine) Sample(ctx context.Context, weights rl.Weights, decoding rl.Dec
 	if decoding.Alone {
 		p.layout[0][0].MakeDeterministic(e.options.Progress)
 	}
-	s, index, done := e.samplers.Pick(len(p.layout), len(decoding.Rows))
+	base := fmt.Sprintln(weights.Model, weights.Half, p.layout)
+	version := base + versionKey(weights)
+	if weights.Rank == 0 { // it is loaded whole, apart from any base model
+		version += " of every weight"
+		base = version
+	}
+	s, index, done := e.samplers.Pick(len(p.layout), version, decoding)
 	defer done()
 	decoded, err := s.Sample(ctx, sampler.Request{
-		Decoding: decoding,
-		Version:  fmt.Sprintln(weights.Model, weights.Half, p.layout, versionKey(weights)),
-		Slots:    int(e.cacheBytes(p.layout[index]) / p.config.SlotBytes()),
+		Decoding: decoding, Version: version, Base: base, Agent: weights.Agent, MaxAgents: p.maxAgents(),
+		Slots: int(e.cacheBytes(p.layout[index]) / p.config.SlotBytes()),
 		Load: func(ctx context.Context) (*transformer.Model, func(), error) {
 			l, err := e.version(ctx, p, weights)
 			if err != nil {
@@ -103,6 +108,9 @@ func (e *Engine) Train(ctx context.Context, update rl.Update) (rl.Report, error)
 	}
 	e.training.Lock()
 	defer e.training.Unlock()
+	if e.samplesOn(p.layout[0][0]) { // the step needs the room, and outdates what is kept
+		e.samplers.Forget(update.From.Agent)
+	}
 	device.ReturnFreedMemory()
 	defer device.ReturnFreedMemory()
 	for {
@@ -138,6 +146,12 @@ func (e *Engine) trainer(ctx context.Context, p placed, update rl.Update) (*trai
 		return nil, nil, err
 	}
 	t, release := &trainer.Trainer{Base: l.base, Current: l.current}, l.release
+	if from.Rank > 0 {
+		if l.frozenHead == nil {
+			l.frozenHead = l.base.WithTransposedHead()
+		}
+		t.FrozenHead = l.frozenHead
+	}
 	switch {
 	case from.Rank > 0 && from.Open == nil:
 		t.Adapter = transformer.NewAdapter(p.config.Projections(), from.Rank, from.Alpha)

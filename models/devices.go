@@ -18,9 +18,12 @@ import (
 
 // How a device's memory is planned. What these leave is for activations.
 const (
-	weightsShare      = 2.0 / 3
-	cacheShare        = 1.0 / 4
-	defaultCacheBytes = 4e9 // where the device's memory is not bounded
+	weightsShare = 2.0 / 3
+	cacheShare   = 1.0 / 4
+
+	// Where the device's memory is not bounded:
+	defaultCacheBytes   = 4e9
+	defaultWeightsBytes = 8e9 // only for more agents than one
 )
 
 // pools are an engine's open devices. One may be in both.
@@ -100,6 +103,12 @@ func (e *Engine) open(ctx context.Context) (pools, error) {
 	return e.pools, nil
 }
 
+func (e *Engine) samplesOn(d *device.Device) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Contains(e.pools.sampler, d)
+}
+
 // layout is the devices of each copy of a model.
 type layout [][]*device.Device
 
@@ -144,6 +153,19 @@ func samplerBytes(c transformer.Config, weights rl.Weights, devices int) int64 {
 		return c.ValueBytes()
 	}
 	return (1 + versions) * c.ValueBytes()
+}
+
+// maxAgents is how many agents' adapters on one base model are kept loaded, and may share a batch. In float32 each is
+// merged into a copy of the weights, and room is left for the base and for one version that is on its way out.
+func (p placed) maxAgents() int {
+	const most = 8
+	if p.config.Half {
+		return most
+	}
+	devices := p.layout[0]
+	room := cmp.Or(int64(weightsShare*float64(devices[0].Memory)), defaultWeightsBytes/int64(len(devices)))
+	copies := room / (mostWeights(p.config, len(devices)) * p.config.ValueBytes())
+	return min(max(int(copies)-2, 1), most)
 }
 
 // trainerBytes is what a trainer holds for each of a model's weights, at most.

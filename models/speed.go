@@ -28,7 +28,7 @@ type Workload struct {
 	TrainerOnly      bool   `json:"trainer_only,omitempty"` // the replies are random, and nothing is sampled
 }
 
-// Speed is how a sampler or a trainer did on a workload. MultiplyFlops and Programs are known only on XLA.
+// Speed is how a sampler or a trainer did on a workload. Only XLA gives MultiplyFlops and the programs.
 type Speed struct {
 	Devices         string  `json:"devices"` // of each copy of the model
 	TokensPerSecond float64 `json:"tokens_per_second"`
@@ -38,6 +38,7 @@ type Speed struct {
 
 	Seconds  float64            `json:"seconds"`
 	Programs map[string]float64 `json:"programs"` // the seconds that each kind ran for, on average over the devices
+	Launches map[string]int     `json:"launches"` // of each kind, on all the devices together
 }
 
 // Measure times a workload. It runs each half twice, because the first time compiles.
@@ -179,10 +180,12 @@ func timeSecondRun(p placed, w Workload, flops float64, run func() error) (s Spe
 		}
 	}
 	peak(devices)
-	device.Profile(devices)
+	device.TakeProfile(devices)
 	start := time.Now()
 	err = run()
-	s.Seconds, s.Programs = time.Since(start).Seconds(), device.Profile(devices)
+	s.Seconds = time.Since(start).Seconds()
+	profile := device.TakeProfile(devices)
+	s.Programs, s.Launches = profile.Seconds, profile.Launches
 	groups := float64(w.Groups) / s.Seconds
 	s.Devices, s.PeakBytes = p.layout.String(), peak(devices)
 	s.TokensPerSecond, s.Flops = groups*float64(w.GroupSize*w.ReplyTokens), groups*flops

@@ -16,14 +16,35 @@ import (
 
 // versionCache holds a base model and its adapted versions, or the versions of an agent whose every weight is trained.
 type versionCache struct {
-	base     transformer.Copies // nil without adapters
-	versions lru.Cache[transformer.Copies]
+	base       transformer.Copies // nil without adapters
+	frozenHead transformer.Copies // from the first step on; guarded by Engine.training
+	// agents has each agent's last version, so that agents who take turns do not merge their adapters again.
+	agents lru.Cache[*lru.Cache[transformer.Copies]]
 }
 
 // free is called only when nothing uses the cache, and so none of its versions.
 func (f *versionCache) free() {
-	f.versions.DropIdle()
+	f.agents.DropIdle()
+	f.frozenHead.Free()
 	f.base.Free()
+}
+
+// version returns one of an agent's versions, and loads it if need be.
+func (f *versionCache) version(weights rl.Weights, load func() (transformer.Copies, error)) (
+	transformer.Copies, func(), error,
+) {
+	versions, releaseAgent, err := f.agents.Get(weights.Agent, func() (*lru.Cache[transformer.Copies], error) {
+		return &lru.Cache[transformer.Copies]{Limit: 1, Free: transformer.Copies.Free}, nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	copies, releaseVersion, err := versions.Get(versionKey(weights), load)
+	if err != nil {
+		releaseAgent()
+		return nil, nil, err
+	}
+	return copies, func() { releaseVersion(); releaseAgent() }, nil
 }
 
 // placed is a model, with the precision and the devices that it is wanted on.
@@ -62,8 +83,9 @@ func versionKey(weights rl.Weights) string {
 
 // loaded is one version of an agent, which stays on its devices until it is released.
 type loaded struct {
-	base, current transformer.Copies
-	release       func()
+	*versionCache
+	current transformer.Copies
+	release func()
 }
 
 // version loads a version. If there is no room, it first drops what is idle.
@@ -85,6 +107,7 @@ const outOfMemoryAdvice = "set the agent's dtype to bfloat16, or give this proce
 	"--devices, --split, --device-memory, or --sampler-devices and --trainer-devices apart"
 
 func (e *Engine) freeIdle() {
+	e.samplers.ForgetAll()
 	e.versionCaches.DropIdle()
 	device.Reclaim(e.pools.all())
 }
@@ -95,7 +118,8 @@ func (e *Engine) loadVersion(ctx context.Context, p placed, weights rl.Weights) 
 		key += "every weight of " + weights.Agent
 	}
 	f, releaseCache, err := e.versionCaches.Get(key, func() (f *versionCache, err error) {
-		f = &versionCache{versions: lru.Cache[transformer.Copies]{Limit: 1, Free: transformer.Copies.Free}}
+		f = &versionCache{}
+		f.agents.Limit, f.agents.Free = p.maxAgents(), (*lru.Cache[transformer.Copies]).DropIdle
 		if weights.Rank > 0 {
 			f.base, err = p.load(ctx, nil)
 		}
@@ -104,9 +128,9 @@ func (e *Engine) loadVersion(ctx context.Context, p placed, weights rl.Weights) 
 	if err != nil {
 		return loaded{}, err
 	} else if weights.Rank > 0 && weights.Open == nil {
-		return loaded{f.base, f.base, releaseCache}, nil
+		return loaded{f, f.base, releaseCache}, nil
 	}
-	current, releaseVersion, err := f.versions.Get(versionKey(weights), func() (_ transformer.Copies, err error) {
+	current, releaseVersion, err := f.version(weights, func() (_ transformer.Copies, err error) {
 		if weights.Rank == 0 {
 			return p.load(ctx, weights.Open)
 		}
@@ -121,5 +145,5 @@ func (e *Engine) loadVersion(ctx context.Context, p placed, weights rl.Weights) 
 		releaseCache()
 		return loaded{}, err
 	}
-	return loaded{f.base, current, func() { releaseVersion(); releaseCache() }}, nil
+	return loaded{f, current, func() { releaseVersion(); releaseCache() }}, nil
 }

@@ -194,7 +194,7 @@ func writeSpeeds(w io.Writer, sampler, trainer models.Speed, trainerOnly bool) {
 	}
 	report.Table(w, append(rows, speedRow("trainer", trainer)))
 	fmt.Fprintln(w)
-	header := [][]string{{"", "program", "seconds", "share"}}
+	header := [][]string{{"", "program", "seconds", "share", "launches"}}
 	report.Table(w, slices.Concat(header, profileRows("sampler", sampler), profileRows("trainer", trainer)))
 }
 
@@ -212,19 +212,22 @@ func speedRow(name string, s models.Speed) []string {
 
 // profileRows lists the programs that take a hundredth of the time or more, and then what is left.
 func profileRows(name string, s models.Speed) (rows [][]string) {
-	row := func(program string, seconds float64) []string {
-		return []string{name, program, fmt.Sprintf("%.2f", seconds), fmt.Sprintf("%.0f%%", 100*seconds/s.Seconds)}
+	row := func(program string, seconds float64, launches int) []string {
+		share := fmt.Sprintf("%.0f%%", 100*seconds/s.Seconds)
+		return []string{name, program, fmt.Sprintf("%.2f", seconds), share, fmt.Sprint(launches)}
 	}
 	if len(s.Programs) == 0 {
 		return nil
 	}
-	left := s.Seconds
+	left, otherLaunches := s.Seconds, 0
 	slowestFirst := func(a, b string) int { return cmp.Compare(s.Programs[b], s.Programs[a]) }
 	for _, program := range slices.SortedFunc(maps.Keys(s.Programs), slowestFirst) {
 		if seconds := s.Programs[program]; seconds >= s.Seconds/100 {
-			rows = append(rows, row(program, seconds))
+			rows = append(rows, row(program, seconds, s.Launches[program]))
 			left -= seconds
+		} else {
+			otherLaunches += s.Launches[program]
 		}
 	}
-	return append(rows, row("the rest", left))
+	return append(rows, row("the rest", left, otherLaunches))
 }

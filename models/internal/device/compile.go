@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/gomlx/go-xla/pkg/pjrt"
 	"github.com/gomlx/go-xla/pkg/stablehlo"
@@ -18,10 +17,11 @@ import (
 // compiled is a program that is ready to run. Running it through PJRT spares the queries and
 // finalizers that GoMLX spends on every result, which add up in a decoding step.
 type compiled struct {
-	execute executable
-	kind    string
-	outputs []shapes.Shape
-	spent   atomic.Int64 // nanoseconds
+	execute  executable
+	kind     string
+	outputs  []shapes.Shape
+	spent    atomic.Int64 // nanoseconds
+	launches atomic.Int64
 }
 
 // executable runs a program on one of its client's devices, and waits for it.
@@ -56,21 +56,6 @@ func launcher(loaded *pjrt.LoadedExecutable) executable {
 	return func(inputs []*pjrt.Buffer, donated []bool, on backends.DeviceNum) ([]*pjrt.Buffer, error) {
 		return loaded.Execute(inputs...).SetDonate(donated).OnDeviceByNum(int(on)).Done()
 	}
-}
-
-// Profile returns the seconds that each kind of program has run for since the last call, on average over some devices.
-func Profile(devices []*Device) map[string]float64 {
-	seconds := map[string]float64{}
-	for _, d := range devices {
-		d.client.mu.Lock()
-		for _, program := range d.client.programs {
-			if spent := time.Duration(program.spent.Swap(0)); spent > 0 {
-				seconds[program.kind] += spent.Seconds() / float64(len(devices))
-			}
-		}
-		d.client.mu.Unlock()
-	}
-	return seconds
 }
 
 // module is a program for inputs of known shapes, as XLA reads it.

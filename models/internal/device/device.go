@@ -127,6 +127,7 @@ func Update(name string, program Program, inputs []*Tensor, state ...*Tensor) []
 	start := time.Now()
 	results, err := executable.execute(buffers, donated, d.number)
 	executable.spent.Add(int64(time.Since(start)))
+	executable.launches.Add(1)
 	runtime.KeepAlive(inputs)
 	check(err)
 	Free(state...)

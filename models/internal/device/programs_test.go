@@ -43,16 +43,14 @@ func record(t *testing.T, configPath string, deterministic bool) *device.Recordi
 		}
 		config := must(transformer.ParseConfig(must(os.ReadFile(configPath))))
 		config.Half, config.Layers = half, 2 // the last layer may end early, and the others are alike
-		base := transformer.Copies{{Config: config, Devices: []*device.Device{card}}}.Empty()
-		for _, name := range slices.Sorted(maps.Keys(config.Shapes())) {
-			base.Set(name, config.Shapes()[name], nil)
-		}
+		base := emptyModel(config, card)
 		adapter := transformer.NewAdapter(config.Projections(), 16, 32)
 		adapter.Initialize(0)
 		adapted := base.With(adapter)
 
 		sample(t, base[0])
 		sample(t, adapted[0])
+		transformer.JoinAdapters([]*transformer.Model{base[0], adapted[0]}).Decode(wideStep(base[0], 8), []int{0, 1})
 		train(t, &trainer.Trainer{Base: base, Current: adapted, Adapter: adapter}, rl.Loss{})
 		train(t, &trainer.Trainer{Base: base, Current: adapted, Adapter: adapter}, rl.Loss{KL: 0.1, Entropy: 0.1})
 		train(t, &trainer.Trainer{Base: base, Current: base}, rl.Loss{})
@@ -71,7 +69,7 @@ func tokens(count int) []int32 { return slices.Repeat([]int32{7}, count) }
 
 // sample decodes two segments of a group's replies.
 func sample(t *testing.T, model *transformer.Model) {
-	s, _, done := (&sampler.Pool{Rows: 64}).Pick(1, 8)
+	s, _, done := (&sampler.Pool{Rows: 64}).Pick(1, "", rl.Decoding{})
 	defer done()
 	for _, earlier := range []int{0, 8} {
 		rows := slices.Repeat([]rl.Row{{Tokens: tokens(earlier), Limit: 40}}, 8)
@@ -81,6 +79,44 @@ func sample(t *testing.T, model *transformer.Model) {
 			Load:     func(context.Context) (*transformer.Model, func(), error) { return model, func() {}, nil },
 		}))
 	}
+}
+
+// wideStep has so many sub-batches of 8 rows, as long replies that began together make.
+func wideStep(model *transformer.Model, subBatches int) transformer.Step {
+	rows, all := 8*subBatches, func(int, int) bool { return true }
+	step := transformer.Step{Tokens: tokens(rows), Positions: tokens(rows), Temperatures: make([]float32, rows), PaddedRows: 80}
+	for range subBatches {
+		step.SubBatches = append(step.SubBatches, transformer.SubBatch{
+			SequenceIDs: []int32{0, 1, 2, 3, 4, 5, 6, 7}, Prefilled: model.NewKVCache(1, 128), Generated: model.NewKVCache(8, 512),
+			AttendsPrefilled: all, AttendsGenerated: all,
+		})
+	}
+	return step
+}
+
+func TestACardDecodesAWideBatchInThreeLaunchesForEachLayer(t *testing.T) {
+	card, _ := device.NewRecorder(t)
+	config := must(transformer.ParseConfig(must(os.ReadFile(tinyConfigs["qwen2"]))))
+	config.Layers = 36
+	model := emptyModel(config, card)[0]
+	step := wideStep(model, 8)
+	device.TakeProfile(model.Devices)
+	model.Decode(step)
+	launches := 0
+	for _, count := range device.TakeProfile(model.Devices).Launches {
+		launches += count
+	}
+	if want := 3*36 + 3; launches != want { // and the embedding, the first layer's projections, and the head
+		t.Errorf("got %d launches, want %d", launches, want)
+	}
+}
+
+func emptyModel(config transformer.Config, card *device.Device) transformer.Copies {
+	model := transformer.Copies{{Config: config, Devices: []*device.Device{card}}}.Empty()
+	for _, name := range slices.Sorted(maps.Keys(config.Shapes())) {
+		model.Set(name, config.Shapes()[name], nil)
+	}
+	return model
 }
 
 // train takes the gradient of a group that is longer than a micro-batch.

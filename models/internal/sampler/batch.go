@@ -2,7 +2,6 @@ package sampler
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/marsflow/marsflow/internal/rl"
@@ -10,34 +9,32 @@ import (
 	"github.com/marsflow/marsflow/models/internal/transformer"
 )
 
-// batch is the rows that are being decoded under one version of the weights.
+// batch is the rows that are being decoded together.
 type batch struct {
 	sampler   *Sampler
-	first     *job // sets the version and the KV cache's budget
+	first     *job // sets the base model and the KV cache's budget
 	overtaken int  // how often rows have joined ahead of an older request
+	prefixes  *prefixCache
 
-	model      *transformer.Model
+	versions   versions
+	devices    []*device.Device
 	jobs       []*job // those that still wait for their result
 	subBatches []*subBatch
 }
 
-// run decodes until no request for this version is left.
+// run decodes until no request that can join is left.
 func (b *batch) run() (err error) {
 	defer device.Catch(&err)
-	model, release, err := b.first.Load(context.WithoutCancel(b.first.ctx))
-	if err != nil {
-		return err
-	}
-	defer release()
-	b.model = model
-	if prefixes := &b.sampler.prefixes; b.first.Alone || prefixes.version != b.first.Version {
-		prefixes.evict(0, 0)
-		prefixes.version = b.first.Version
+	if b.first.Alone { // what others have computed may be rounded differently
+		b.prefixes.shrink(0)
+		b.prefixes = &prefixCache{limit: 1}
+		defer b.prefixes.shrink(0)
 	}
 	defer func() {
 		for _, s := range b.subBatches {
 			s.free()
 		}
+		b.versions.releaseUnused(nil)
 	}()
 	for busy := true; busy && err == nil; {
 		busy, err = b.step()
@@ -47,20 +44,25 @@ func (b *batch) run() (err error) {
 
 // step prefills the rows that can join, or else decodes one token. It reports whether there was anything to do.
 func (b *batch) step() (busy bool, err error) {
-	defer b.model.LockDevices()()
+	joined := false
 	for rows := b.sampler.admit(b); rows.job != nil; rows = b.sampler.admit(b) {
 		b.add(rows)
-		busy = true
+		joined = true
 	}
-	if busy {
-		b.prefill()
-	} else if len(b.subBatches) > 0 {
-		busy, err = true, b.decode()
+	if !joined && b.versions.releaseUnused(b.subBatches) {
+		return true, nil // which may let another version in
 	}
-	if err == nil {
-		b.removeFinished()
+	if len(b.subBatches) > 0 {
+		defer b.subBatches[0].version.model.LockDevices()()
+		if joined {
+			b.prefill()
+		} else if err := b.decode(); err != nil {
+			return true, err
+		}
 	}
-	return busy, err
+	busy = joined || len(b.subBatches) > 0
+	b.removeFinished()
+	return busy, nil
 }
 
 // add puts rows into a sub-batch. A new one has room for more rows, unless replies are long or memory is short.
@@ -71,12 +73,18 @@ func (b *batch) add(rows rowRange) {
 	if rows.job.interrupted() {
 		return
 	}
+	v, err := b.versions.load(rows.job)
+	if err != nil {
+		b.refuse(rows.job, err)
+		return
+	}
+	b.devices = v.model.Devices
 	s := b.bestSubBatch(rows)
 	if s == nil {
-		s = &subBatch{reserved: rows.cacheSize(), firstPrompt: rows.job.Prompt[:len(rows.job.Prompt)-1]}
+		s = &subBatch{version: v, reserved: rows.cacheSize()}
 		wider := s.reserved
 		wider.sequences = rowsPerAdmission
-		if wider.generated <= shortReply && wider.slots() <= b.freeSlots() && b.sampler.reducedRows == 0 {
+		if wider.own() <= shortReply && wider.slots() <= b.freeSlots() && b.sampler.reducedRows == 0 {
 			s.reserved = wider
 		}
 		b.subBatches = append(b.subBatches, s)
@@ -86,13 +94,27 @@ func (b *batch) add(rows rowRange) {
 	}
 }
 
+// refuse takes out a job whose weights could not be loaded. If others' weights took up room, it tries again alone.
+func (b *batch) refuse(j *job, err error) {
+	b.jobs = slices.DeleteFunc(b.jobs, func(other *job) bool { return other == j })
+	if len(b.versions.loaded) == 0 {
+		b.sampler.fail([]*job{j}, err)
+		return
+	}
+	j.MaxAgents = 1
+	b.sampler.retry([]*job{j}, b.sampler.reducedRows)
+}
+
 // bestSubBatch returns the sub-batch in which the rows waste the least attention, or nil if none can take them.
 func (b *batch) bestSubBatch(rows rowRange) (best *subBatch) {
 	least := maxMaskedSlots
 	for _, s := range b.subBatches {
+		if s.version.name != rows.job.Version {
+			continue
+		}
 		size := s.sizeWith(rows)
 		moreSlots := size.slots() - s.reserved.slots()
-		if size.sequences > maxSubBatchRows || size.generated > shortReply || moreSlots > b.freeSlots() {
+		if size.sequences > maxSubBatchRows || size.own() > shortReply || moreSlots > b.freeSlots() {
 			continue
 		}
 		if masked := s.maskedSlots(rows); masked < least {
@@ -102,14 +124,12 @@ func (b *batch) bestSubBatch(rows rowRange) (best *subBatch) {
 	return best
 }
 
-// prefill runs the prompts of the rows that have just been added.
+// prefill fills the KV cache of the rows that have just been added.
 func (b *batch) prefill() {
+	b.prefixes.shrink(int64(b.spareSlots()) * b.subBatches[0].version.model.SlotBytes())
 	for _, s := range b.subBatches {
-		if s.prefilled.kv == nil {
-			b.sampler.prefixes.prefill(b.model, &s.prefilled, s.firstPrompt, b.freeSlots())
-		} else {
-			b.sampler.prefixes.evict(cachedPrompts, b.freeSlots())
-			s.prefilled.prefill(b.model)
+		if slices.ContainsFunc(s.running, (*sequence).isNew) {
+			s.prefill(b.prefixes, b.spareSlots())
 		}
 	}
 }
@@ -130,15 +150,25 @@ func (b *batch) freeSlots() int {
 	return free
 }
 
+// spareSlots is what the prefix cache may take, which is nothing while the device is short of memory.
+func (b *batch) spareSlots() int {
+	if b.sampler.reducedRows > 0 {
+		return 0
+	}
+	return b.freeSlots()
+}
+
 // decode appends one token to every running row.
 func (b *batch) decode() error {
 	step := transformer.Step{PaddedRows: max(32, nextPowerOfTwo(b.runningRows())) + maxSubBatchRows}
 	var draws []draw
 	var truncations []rl.Truncation
-	var running []sequence
+	var running []*sequence
+	var versionOf []*version
 	for _, s := range b.subBatches {
-		step.SubBatches = append(step.SubBatches, s.allocateSlot(b.model))
+		step.SubBatches = append(step.SubBatches, s.allocateSlot())
 		running = append(running, s.running...)
+		versionOf = append(versionOf, slices.Repeat([]*version{s.version}, len(s.running))...)
 	}
 	for _, seq := range running {
 		j := seq.job
@@ -153,7 +183,7 @@ func (b *batch) decode() error {
 		}
 		draws, truncations = append(draws, d), append(truncations, truncation)
 	}
-	next := b.model.Decode(step)
+	next := b.versions.decode(step, versionOf)
 	defer next.Free()
 	next.Truncate(truncations)
 	choices, err := choose(next, draws)
@@ -165,8 +195,14 @@ func (b *batch) decode() error {
 
 // removeFinished drops the rows and sub-batches that are done, and answers the jobs that have no row left.
 func (b *batch) removeFinished() {
+	for _, s := range b.subBatches {
+		for _, seq := range s.removeFinished() {
+			if !seq.job.Alone && !seq.job.interrupted() {
+				b.prefixes.keep(s.version, seq.ownText(), s.generated.kv, seq.id, b.spareSlots())
+			}
+		}
+	}
 	b.subBatches = slices.DeleteFunc(b.subBatches, func(s *subBatch) bool {
-		s.removeFinished()
 		if len(s.running) == 0 {
 			s.free()
 		}

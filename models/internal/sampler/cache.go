@@ -9,7 +9,6 @@ import (
 const (
 	prefillChunkTokens = 256
 	minSlots           = 64
-	cachedPrompts      = 4
 )
 
 // sequenceSet has a bit for each sequence ID of a sub-batch.
@@ -40,25 +39,33 @@ func slotsFor(used int) int {
 	return max((used+multiple-1)/multiple, 1) * multiple
 }
 
-// prefillCache holds what a sub-batch's rows were given: their prompts, and their earlier segments and turns.
-// Rows with a common prefix share its slots, even after the first of them has left.
-type prefillCache struct {
-	kvCache
-	texts              []cachedText
-	pending, positions []int32 // the tokens of the last slots, which have owners but are not prefilled yet
-}
-
-// cachedText is some tokens, and the slot of each.
-type cachedText struct {
+// text is some tokens, and the slots of a cache that hold the last so many of them.
+type text struct {
 	tokens []int32
 	slots  []int
 }
+
+// start is the position of the first token that has a slot.
+func (t text) start() int { return len(t.tokens) - len(t.slots) }
 
 func commonLength(a, b []int32) (length int) {
 	for length < min(len(a), len(b)) && a[length] == b[length] {
 		length++
 	}
 	return length
+}
+
+// prefillCache holds tokens that rows were given: a sub-batch's prompts, or one row's earlier segments and turns.
+// Rows with a common prefix share its slots, even after the first of them has left.
+type prefillCache struct {
+	kvCache
+	texts    []text
+	contents []slotContent
+}
+
+type slotContent struct {
+	token, position int32
+	filled          bool // with the token's keys and values
 }
 
 // longestPrefix returns the slots of the longest prefix of some tokens that has slots already.
@@ -71,95 +78,59 @@ func (p *prefillCache) longestPrefix(tokens []int32) (slots []int) {
 	return slots
 }
 
-// add gives a sequence the slots of its tokens.
-func (p *prefillCache) add(tokens []int32, owner sequenceSet) {
-	slots := p.longestPrefix(tokens)
-	for _, slot := range slots {
+// add gives a sequence slots for its tokens, and shares those of a prefix that another has.
+func (p *prefillCache) add(tokens []int32, owner sequenceSet) text {
+	shared := p.longestPrefix(tokens)
+	for _, slot := range shared {
 		p.owners[slot] |= owner
 	}
-	if len(slots) == len(tokens) {
-		return
+	added := text{tokens, append(shared, p.allocate(tokens, len(shared), owner)...)}
+	if len(shared) < len(tokens) {
+		p.texts = append(p.texts, added)
 	}
-	p.pending = append(p.pending, tokens[len(slots):]...)
-	for position := len(slots); position < len(tokens); position++ {
+	return added
+}
+
+// allocate returns new slots for some tokens, from a position on.
+func (p *prefillCache) allocate(tokens []int32, start int, owner sequenceSet) (slots []int) {
+	for position := start; position < len(tokens); position++ {
 		slots = append(slots, len(p.owners))
 		p.owners = append(p.owners, owner)
-		p.positions = append(p.positions, int32(position))
+		p.contents = append(p.contents, slotContent{token: tokens[position], position: int32(position)})
 	}
-	p.texts = append(p.texts, cachedText{tokens, slots})
+	return slots
 }
 
-// store writes the keys and values of the next so many pending tokens.
-func (p *prefillCache) store(model *transformer.Model, from *transformer.KVCache, count int) {
-	if offset := len(p.owners) - len(p.pending); p.kv == nil {
-		p.kv = from.Copy(slotsFor(count))
-	} else {
-		model.WriteKV(p.kv, from, offset, slotsFor(offset+count))
+// fill copies keys and values into some slots, from as many consecutive slots of another cache.
+func (p *prefillCache) fill(model *transformer.Model, slots []int, from *transformer.KVCache, first int) {
+	size := slotsFor(slices.Max(slots) + 1)
+	if p.kv != nil {
+		size = max(size, p.kv.Slots)
 	}
-	p.pending, p.positions = p.pending[count:], p.positions[count:]
-}
-
-// prefill runs the pending tokens, in chunks. A token attends to the earlier slots that all of its owners have.
-func (p *prefillCache) prefill(model *transformer.Model) {
-	for len(p.pending) > 0 {
-		first, count := len(p.owners)-len(p.pending), min(len(p.pending), model.ChunkTokens(prefillChunkTokens))
-		owners := p.owners[first:]
-		chunk := transformer.Chunk{
-			Tokens: p.pending[:count], Positions: p.positions[:count], Size: transformer.ChunkSize(count), KVOnly: true,
-			Attends: func(token, earlier int) bool { return p.ownedBy(owners[token], first+earlier) },
-		}
-		if p.kv != nil {
-			attends := func(token, slot int) bool { return slot < first && p.ownedBy(owners[token], slot) }
-			chunk.Past = []transformer.PastKV{{Cache: p.kv, Attends: attends}}
-		}
-		pass := model.Forward(chunk)
-		p.store(model, pass.KV, count)
-		pass.Free()
+	sources := slices.Repeat([]int32{transformer.Keep}, size)
+	for i, slot := range slots {
+		sources[slot] = int32(first + i)
+		p.contents[slot].filled = true
 	}
-	if p.kv == nil { // the prompts had one token each
-		p.kv = model.NewKVCache(1, minSlots)
-	}
+	p.kv = model.CopySlots(p.kv, from, 0, sources)
 }
 
-// prefixCache keeps the last few prompts that sub-batches started with, under one version of the
-// weights. The next one often starts as one of them does, with a system message or a role's instructions.
-type prefixCache struct {
-	version string
-	recent  []cachedPrompt
+// pendingSlot is a slot that is not filled yet.
+type pendingSlot struct {
+	cache *prefillCache
+	slot  int
 }
 
-type cachedPrompt struct {
-	tokens []int32
-	kv     *transformer.KVCache
-}
-
-// prefill fills a new cache whose first slots are a prompt's, and keeps that prompt if freeSlots leaves room.
-func (p *prefixCache) prefill(model *transformer.Model, into *prefillCache, prompt []int32, freeSlots int) {
-	var hit cachedPrompt
-	for _, recent := range p.recent {
-		if common := commonLength(prompt, recent.tokens); common > len(hit.tokens) {
-			hit = cachedPrompt{prompt[:common], recent.kv}
+func (p *prefillCache) pending() (slots []pendingSlot) {
+	for slot, content := range p.contents {
+		if !content.filled {
+			slots = append(slots, pendingSlot{p, slot})
 		}
 	}
-	if hit.kv != nil {
-		into.store(model, hit.kv, len(hit.tokens))
-	}
-	p.evict(cachedPrompts, freeSlots)
-	into.prefill(model)
-	if slots := slotsFor(len(prompt)); len(hit.tokens) < len(prompt) && slots <= freeSlots {
-		p.evict(cachedPrompts-1, freeSlots-slots)
-		p.recent = append(p.recent, cachedPrompt{slices.Clone(prompt), into.kv.Copy(slots)})
-	}
+	return slots
 }
 
-// evict drops the oldest prompts, down to a count and a number of slots.
-func (p *prefixCache) evict(count, slots int) {
-	for _, recent := range p.recent {
-		slots -= recent.kv.Slots
-	}
-	for len(p.recent) > count || slots < 0 && len(p.recent) > 0 {
-		slots += p.recent[0].kv.Slots
-		p.recent[0].kv.Free()
-		p.recent = p.recent[1:]
-	}
+// attends reports whether a pending token attends to an earlier slot: to one that all of its owners have.
+func (s pendingSlot) attends(cache *prefillCache, slot int) bool {
+	return cache.ownedBy(s.cache.owners[s.slot], slot)
 }

@@ -1,5 +1,6 @@
 // Package sampler decodes replies, with continuous batching. Requests for one version of the weights share a batch,
-// which their rows join and leave at any token. A batch is made of sub-batches, each with a KV cache of its own.
+// as do those for several agents' adapters on one base model. Their rows join and leave it at any token.
+// A batch is made of sub-batches, each with one version and a KV cache of its own.
 package sampler
 
 import (
@@ -20,8 +21,13 @@ type Request struct {
 	rl.Decoding
 	// Version is equal for requests whose Load gives the same weights.
 	Version string
-	Load    func(context.Context) (model *transformer.Model, release func(), err error)
-	Slots   int // the budget of its batch's KV cache, in tokens
+	// Base is equal for the versions that can share a batch: a model, and adapters on it.
+	Base      string
+	Agent     string
+	MaxAgents int // whose versions may be in a batch that it joins, its own included
+
+	Load  func(context.Context) (model *transformer.Model, release func(), err error)
+	Slots int // the budget of its batch's KV cache, in tokens
 }
 
 // job is a request on its way through the sampler.
@@ -46,9 +52,9 @@ func (j *job) interrupted() bool {
 
 // Sampler is a queue of requests, and the goroutine that serves it while it is not empty.
 type Sampler struct {
-	maxRows  int         // decoded at once
-	prefixes prefixCache // only the serving goroutine uses it
-	load     int         // the rows that it has been asked for; guarded by Pool.mu
+	maxRows  int // decoded at once
+	prefixes prefixCache
+	load     int // the rows that it has been asked for; guarded by Pool.mu
 
 	mu          sync.Mutex
 	waiting     []*job
@@ -104,8 +110,8 @@ func (s *Sampler) withdraw(j *job) bool {
 	return true
 }
 
-// serve runs a batch for the oldest request's version, again and again. One
-// version at a time bounds memory, and keeps the batch as wide as it can be.
+// serve runs a batch for the oldest request's base model, again and again. One
+// version of each agent at a time bounds memory, and keeps the batch as wide as it can be.
 func (s *Sampler) serve() {
 	for {
 		s.mu.Lock()
@@ -115,12 +121,12 @@ func (s *Sampler) serve() {
 			s.mu.Unlock()
 			return
 		}
-		b := &batch{sampler: s, first: s.waiting[0], jobs: []*job{s.waiting[0]}}
+		b := &batch{sampler: s, first: s.waiting[0], prefixes: &s.prefixes}
 		s.mu.Unlock()
 		err := b.run()
-		if err != nil && b.model != nil {
-			s.prefixes.evict(0, 0)
-			device.Reclaim(b.model.Devices)
+		if err != nil && b.devices != nil {
+			s.prefixes.shrink(0)
+			device.Reclaim(b.devices)
 		}
 		if errors.Is(err, device.ErrOutOfMemory) && s.reducedRows != 1 {
 			s.retry(b.jobs, max(b.runningRows()/2, 1))
@@ -162,8 +168,8 @@ func (s *Sampler) admit(b *batch) rowRange {
 	defer s.mu.Unlock()
 	maxRows := cmp.Or(s.reducedRows, s.maxRows)
 	for i, j := range s.waiting {
-		compatible := j == b.first || j.Version == b.first.Version && !j.Alone && !b.first.Alone
-		if !compatible || i > 0 && j.started == 0 && b.overtaken >= overtakeLimit {
+		compatible := j == b.first || j.Base == b.first.Base && !j.Alone && !b.first.Alone
+		if !compatible || !b.versions.haveRoomFor(j) || i > 0 && j.started == 0 && b.overtaken >= overtakeLimit {
 			continue
 		}
 		rows := rowRange{j, j.started, min(j.started+min(rowsPerAdmission, maxRows), len(j.Rows))}
@@ -184,28 +190,4 @@ func (s *Sampler) admit(b *batch) rowRange {
 		return rows
 	}
 	return rowRange{}
-}
-
-// Pool is a sampler for each copy of a model.
-type Pool struct {
-	Rows int // that each decodes at once
-
-	mu       sync.Mutex
-	samplers []*Sampler
-}
-
-// Pick returns the sampler of the least busy of so many copies. The rows count towards its load until done is called.
-func (p *Pool) Pick(copies, rows int) (s *Sampler, index int, done func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.samplers) < copies {
-		p.samplers = append(p.samplers, &Sampler{maxRows: max(p.Rows, rowsPerAdmission)})
-	}
-	s = slices.MinFunc(p.samplers[:copies], func(a, b *Sampler) int { return a.load - b.load })
-	s.load += rows
-	return s, slices.Index(p.samplers, s), func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		s.load -= rows
-	}
 }

@@ -25,7 +25,7 @@ func (t *Trainer) gradient(ctx context.Context, update rl.Update, scores *copySc
 ) {
 	earlier := *scores
 	*scores = make(copyScores, len(t.Current))
-	models := t.newest().ForBackward()
+	models := t.newest().ForBackward(t.FrozenHead)
 	defer models.Free()
 	denominators := update.Loss.Denominators(update.Groups)
 	gradients, sums := make([]*transformer.Gradient, len(t.Current)), make([]rl.Term, len(t.Current))

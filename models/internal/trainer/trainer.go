@@ -7,6 +7,8 @@ import (
 	"context"
 	"io"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/internal/safetensors"
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -18,6 +20,8 @@ type Trainer struct {
 	Base    transformer.Copies   // needed only with an adapter or a KL term
 	Current transformer.Copies   // with the adapter, if there is one
 	Adapter *transformer.Adapter // is changed in place; nil trains every weight
+	// FrozenHead is Base.WithTransposedHead(), kept from step to step. It may be set if there is an adapter.
+	FrozenHead transformer.Copies
 
 	updated transformer.Copies // the weights after the minibatches so far
 }
@@ -152,26 +156,30 @@ func (t *Trainer) mismatch(ctx context.Context, update rl.Update, distance rl.Me
 }
 
 // probe scores a short text under the step's new weights, and under those that a server would use if it ignored them.
-func (t *Trainer) probe(ctx context.Context, update rl.Update) (probe *rl.Probe, err error) {
+func (t *Trainer) probe(ctx context.Context, update rl.Update) (*rl.Probe, error) {
 	tokens := update.ProbeTokens()
 	if tokens == nil {
 		return nil, nil
 	}
-	probe = &rl.Probe{Tokens: tokens}
-	score := func(model *transformer.Model) ([]float32, error) {
-		defer model.LockDevices()()
-		scores, err := Score(ctx, model, probe.AsGroups(), update.MicroBatchTokens)
-		return scores[0][0].Logprobs, err
+	probe := &rl.Probe{Tokens: tokens}
+	var running errgroup.Group
+	score := func(model *transformer.Model, into *[]float32) {
+		running.Go(func() (err error) {
+			defer device.Catch(&err)
+			defer model.LockDevices()()
+			scores, err := Score(ctx, model, probe.AsGroups(), update.MicroBatchTokens)
+			*into = scores[0][0].Logprobs
+			return err
+		})
 	}
 	before, after := t.Current, t.updated
 	if t.Adapter != nil {
 		before, after = t.Base, t.Base[:1].Unmerged(t.Adapter)
 		defer after.Free()
 	}
-	if probe.Before, err = score(before[0]); err != nil {
-		return nil, err
-	}
-	if probe.Logprobs, err = score(after[0]); err != nil {
+	score(before[len(before)-1], &probe.Before) // on another copy's devices, if there is one
+	score(after[0], &probe.Logprobs)
+	if err := running.Wait(); err != nil {
 		return nil, err
 	}
 	return probe, probe.CheckFinite()

@@ -68,7 +68,7 @@ func (w *walk) visit(ctx context.Context, c *chunk, past []transformer.PastKV) e
 	}
 
 	own := transformer.PastKV{Cache: pass.KV, Count: c.pieces[0].length()}
-	if w.gradient != nil {
+	if w.gradient != nil && (len(c.children) > 0 || input.KVOnly) {
 		own.Gradient = w.model.NewKVGradient(input.Size)
 		defer own.Gradient.Free()
 	}

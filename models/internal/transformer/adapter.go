@@ -29,6 +29,9 @@ const (
 	factorB       = ".lora_B.weight" // [out, rank]
 )
 
+// merged ends the name of a factor that is already in its projection's weight. A MultiLoRA needs it apart.
+const merged = ".merged"
+
 // Adapter is LoRA on every projection but those of experts: W becomes W + (alpha / rank)·B·A.
 // Its tensors have the names that PEFT gives them.
 type Adapter struct {
@@ -128,20 +131,26 @@ func (c Copies) With(a *Adapter) Copies { return c.with(a, !c[0].Half) }
 // Unmerged is With for a few tokens, which are not worth a copy of the weights.
 func (c Copies) Unmerged(a *Adapter) Copies { return c.with(a, false) }
 
-func (c Copies) with(adapter *Adapter, merged bool) Copies {
+func (c Copies) with(adapter *Adapter, merge bool) Copies {
 	projections := slices.Sorted(maps.Keys(c[0].Projections()))
-	return c.derive(projections, func(m *Model, projection string) map[string]*Tensor {
+	adapted := c.derive(projections, func(m *Model, projection string) map[string]*Tensor {
 		down, up, rank := adapter.factors(projection)
 		a := device.Upload(m.deviceOf(projection), down, rank, len(down)/rank)
 		b := device.Upload(m.deviceOf(projection), up, len(up)/rank, rank)
-		if !merged {
+		if !merge {
 			return map[string]*Tensor{projection + factorA: a, projection + factorB: b}
 		}
-		defer device.Free(a, b)
-		return map[string]*Tensor{projection + ".weight": device.Run("merge", func(inputs []*Node) []*Node {
+		sum := device.Run("merge", func(inputs []*Node) []*Node {
 			return []*Node{graph.Add(inputs[0], product("or,ri->oi", inputs[2], inputs[1]))}
-		}, m.weights[projection+".weight"], a, b)[0]}
+		}, m.weights[projection+".weight"], a, b)[0]
+		return map[string]*Tensor{
+			projection + ".weight": sum, projection + factorA + merged: a, projection + factorB + merged: b,
+		}
 	})
+	for i, m := range adapted {
+		m.base = c[i]
+	}
+	return adapted
 }
 
 // factorGradients differentiates B·A·x, for inputs x and output gradients dy, without forming dy·xᵀ.

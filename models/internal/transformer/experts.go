@@ -133,8 +133,8 @@ func (m *Model) mlpBackward(prefix string, a activations, dHidden *Tensor, gradi
 	if m.Experts == 0 {
 		return m.backward(postAttention, prefix, inputs, mlp.products, dOutputs, gradient)
 	}
-	on := m.deviceOf(prefix)
-	dNormed, dGates := device.Zeros(on, mlp.normed.Dimensions()...), device.Zeros(on, mlp.gates.Dimensions()...)
+	zeros := m.zeros(prefix, dtypes.Float32, mlp.normed.Dimensions(), mlp.gates.Dimensions())
+	dNormed, dGates := zeros[0], zeros[1]
 	for _, call := range mlp.calls {
 		// An expert only adds to the hidden state, so any will do for the one that it was given.
 		given := []*Tensor{mlp.normed, mlp.gates, a.hidden, call.routing}

@@ -1,6 +1,10 @@
 package transformer
 
-import "github.com/marsflow/marsflow/models/internal/device"
+import (
+	"github.com/gomlx/gomlx/pkg/core/dtypes"
+
+	"github.com/marsflow/marsflow/models/internal/device"
+)
 
 // Gradient adds up, over a model's backward passes, the gradient of its adapter or of all its weights.
 type Gradient struct {
@@ -14,14 +18,14 @@ func (m *Model) NewGradient(a *Adapter) *Gradient {
 	g := &Gradient{sums: map[string]*Tensor{}, scale: 1}
 	if a == nil {
 		for name, shape := range m.Shapes() {
-			g.sums[name] = device.Zeros(m.deviceOf(name), shape...)
+			g.sums[name] = m.zeros(name, dtypes.Float32, shape)[0]
 		}
 		return g
 	}
 	g.factors, g.scale = map[string]*Tensor{}, a.scale
 	for name, shape := range a.Shapes {
 		g.factors[name] = device.Upload(m.deviceOf(name), a.Values[name], shape...)
-		g.sums[name] = device.Zeros(m.deviceOf(name), shape...)
+		g.sums[name] = m.zeros(name, dtypes.Float32, shape)[0]
 	}
 	return g
 }

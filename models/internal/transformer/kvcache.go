@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gomlx/gomlx/pkg/core/dtypes"
+	"github.com/gomlx/gomlx/pkg/core/graph"
 
 	"github.com/marsflow/marsflow/models/internal/device"
 )
@@ -23,18 +24,17 @@ type KVCache struct {
 
 // NewKVCache returns a cache of zeros.
 func (m *Model) NewKVCache(sequences, slots int) *KVCache {
-	return m.zeros(sequences, slots, m.dtype())
+	return m.zeroCache(sequences, slots, m.dtype())
 }
 
 // NewKVGradient returns the gradient of one sequence's cache, at zero.
-func (m *Model) NewKVGradient(slots int) *KVCache { return m.zeros(1, slots, dtypes.Float32) }
+func (m *Model) NewKVGradient(slots int) *KVCache { return m.zeroCache(1, slots, dtypes.Float32) }
 
-func (m *Model) zeros(sequences, slots int, dtype dtypes.DType) *KVCache {
+func (m *Model) zeroCache(sequences, slots int, dtype dtypes.DType) *KVCache {
 	cache, heads := &KVCache{Slots: slots, Sequences: sequences}, sequences*m.KeyHeads
 	for index := range m.Layers {
-		on := m.deviceOf(layerPrefix(index))
-		cache.keys = append(cache.keys, device.Zeros(on, heads, slots, m.HeadWidth).Into(dtype))
-		cache.values = append(cache.values, device.Zeros(on, heads, m.HeadWidth, slots).Into(dtype))
+		zeros := m.zeros(layerPrefix(index), dtype, []int{heads, slots, m.HeadWidth}, []int{heads, m.HeadWidth, slots})
+		cache.keys, cache.values = append(cache.keys, zeros[0]), append(cache.values, zeros[1])
 	}
 	return cache
 }
@@ -50,51 +50,67 @@ func (c *KVCache) Free() {
 	}
 }
 
-func (c *KVCache) set(index int, keys, values *Tensor) {
-	device.Free(c.keys[index], c.values[index])
-	c.keys[index], c.values[index] = keys, values
-}
-
-// Copy returns a cache of so many slots that starts with as much of this one as fits.
-func (c *KVCache) Copy(slots int) *KVCache {
-	copied := &KVCache{Sequences: c.Sequences, Slots: slots}
-	for index := range c.keys {
-		keys, values := c.resized(index, c.Sequences, slots)
-		copied.keys, copied.values = append(copied.keys, keys), append(copied.values, values)
-	}
-	return copied
-}
-
 // Grow gives a cache so many sequences and slots. It goes layer by layer, so that the cache is never held twice.
 func (c *KVCache) Grow(sequences, slots int) {
 	for index := range c.keys {
-		keys, values := c.resized(index, sequences, slots)
-		c.set(index, keys, values)
+		heads := c.keys[index].Dimensions()[0] / c.Sequences * sequences
+		grown := device.Run(fmt.Sprint("copy: ", heads, slots), func(inputs []*Node) []*Node {
+			keys := resize(resize(inputs[0], keySlots, slots), 0, heads)
+			return []*Node{keys, resize(resize(inputs[1], valueSlots, slots), 0, heads)}
+		}, c.keys[index], c.values[index])
+		device.Free(c.keys[index], c.values[index])
+		c.keys[index], c.values[index] = grown[0], grown[1]
 	}
 	c.Sequences, c.Slots = sequences, slots
 }
 
-func (c *KVCache) resized(index, sequences, slots int) (keys, values *Tensor) {
-	heads := c.keys[index].Dimensions()[0] / c.Sequences * sequences
-	results := device.Run(fmt.Sprint("copy: ", heads, slots), func(inputs []*Node) []*Node {
-		keys := resize(resize(inputs[0], keySlots, slots), 0, heads)
-		return []*Node{keys, resize(resize(inputs[1], valueSlots, slots), 0, heads)}
-	}, c.keys[index], c.values[index])
-	return results[0], results[1]
+// Keep is the source of a slot that CopySlots leaves as it is.
+const Keep = -1
+
+// CopySlots gives each slot i of a cache of one sequence what one of another cache's sequences has in slot sources[i].
+// It returns that cache, which has a slot for each source. If into is nil, it makes a new one.
+func (m *Model) CopySlots(into, from *KVCache, sequence int, sources []int32) *KVCache {
+	if into == nil {
+		into = m.NewKVCache(1, len(sources))
+	} else if into.Slots != len(sources) {
+		into.Grow(1, len(sources))
+	}
+	firstHead := device.Index(m.Devices[0], sequence*m.KeyHeads)
+	uploaded := device.Upload(m.Devices[0], sources, len(sources), 1)
+	defer device.Free(firstHead, uploaded)
+	for index := range m.Layers {
+		inputs := []*Tensor{from.keys[index], from.values[index], firstHead, uploaded}
+		copied := device.Update("copy slots", copySlots, inputs, into.keys[index], into.values[index])
+		into.keys[index], into.values[index] = copied[0], copied[1]
+	}
+	return into
 }
 
-// WriteKV resizes a cache to so many slots, and writes as much of a part as fits into it at an offset.
-func (m *Model) WriteKV(into, part *KVCache, offset, slots int) {
-	at := device.Index(m.Devices[0], offset)
-	defer device.Free(at)
-	for index := range m.Layers {
-		results := device.Run(fmt.Sprint("join: ", slots), func(inputs []*Node) []*Node {
-			join := func(x, added *Node, axis int) *Node {
-				return resize(overwrite(resize(x, axis, slots+part.Slots), added, axis, inputs[4]), axis, slots)
-			}
-			return []*Node{join(inputs[0], inputs[2], keySlots), join(inputs[1], inputs[3], valueSlots)}
-		}, into.keys[index], into.values[index], part.keys[index], part.values[index], at)
-		into.set(index, results[0], results[1])
+func copySlots(inputs []*Node) []*Node {
+	firstHead, sources := inputs[2], inputs[3]
+	copyAlong := func(axis int, from, into *Node) *Node {
+		from = window(from, 0, firstHead, into.Shape().Dim(0))
+		picked := graph.Transpose(graph.Gather(graph.Transpose(from, 0, axis), graph.MaxScalar(sources, 0)), 0, axis)
+		along := []int{1, 1, 1}
+		along[axis] = -1
+		kept := graph.Reshape(graph.LessThan(sources, graph.ZerosLike(sources)), along...)
+		return graph.Where(graph.BroadcastToDims(kept, into.Shape().Dimensions...), into, picked)
 	}
-	into.Slots = slots
+	return []*Node{copyAlong(keySlots, inputs[0], inputs[4]), copyAlong(valueSlots, inputs[1], inputs[5])}
+}
+
+// SetSequence writes a cache of one sequence over the first slots of one of another's, as far as it fits.
+func (m *Model) SetSequence(into *KVCache, sequence int, from *KVCache) {
+	firstHead := device.Index(m.Devices[0], sequence*m.KeyHeads)
+	defer device.Free(firstHead)
+	for index := range m.Layers {
+		written := device.Update("copy sequence", func(inputs []*Node) []*Node {
+			write := func(axis int, from, into *Node) *Node {
+				slots := min(from.Shape().Dim(axis), into.Shape().Dim(axis))
+				return overwrite(into, resize(from, axis, slots), 0, inputs[2])
+			}
+			return []*Node{write(keySlots, inputs[0], inputs[3]), write(valueSlots, inputs[1], inputs[4])}
+		}, []*Tensor{from.keys[index], from.values[index], firstHead}, into.keys[index], into.values[index])
+		into.keys[index], into.values[index] = written[0], written[1]
+	}
 }

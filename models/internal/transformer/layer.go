@@ -92,7 +92,11 @@ func (l layer) mlp(gate, up, down string, x *Node) *Node {
 func (l layer) apply(projection string, x *Node) *Node {
 	y := product("oi,it->ot", l.weights[projection+".weight"], x)
 	if a, b := l.weights[projection+factorA], l.weights[projection+factorB]; a != nil {
-		y = graph.Add(y, product("or,rt->ot", b, product("ri,it->rt", a, x)))
+		down := product("ri,it->rt", a, x)
+		if mask := l.weights[rankMask]; mask != nil {
+			down = graph.Mul(down, mask)
+		}
+		y = graph.Add(y, product("or,rt->ot", b, down))
 	}
 	return y
 }

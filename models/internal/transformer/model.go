@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gomlx/gomlx/pkg/core/dtypes"
 	"github.com/gomlx/gomlx/pkg/core/graph"
+	"github.com/gomlx/gomlx/pkg/core/shapes"
 
 	"github.com/marsflow/marsflow/internal/safetensors"
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -25,6 +27,7 @@ type Model struct {
 
 	weights      map[string]*Tensor
 	owned        []*Tensor // the others are shared with the base model
+	base         *Model    // without the adapter; nil if it has none
 	architecture string    // all that a program may know beyond shapes; models that agree on it share programs
 }
 
@@ -127,6 +130,18 @@ func (m *Model) LockDevices() (release func()) {
 // run is device.Run for a program that depends on the architecture.
 func (m *Model) run(name string, program device.Program, inputs ...*Tensor) []*Tensor {
 	return device.Run(name+m.architecture, program, inputs...)
+}
+
+// zeros makes tensors of zeros on the device of a weight or a layer, so that none has to be uploaded.
+func (m *Model) zeros(beside string, dtype dtypes.DType, dimensions ...[]int) []*Tensor {
+	anchor := device.Index(m.deviceOf(beside), 0) // a program runs where its first input is
+	defer device.Free(anchor)
+	return device.Run(fmt.Sprint("zeros: ", dtype, dimensions), func(inputs []*Node) (zeros []*Node) {
+		for _, each := range dimensions {
+			zeros = append(zeros, graph.Zeros(inputs[0].Graph(), shapes.Make(dtype, each...)))
+		}
+		return zeros
+	}, anchor)
 }
 
 // embed returns the first hidden state of some tokens, [width, size], and the

@@ -25,12 +25,19 @@ func resize(x *Node, axis, length int) *Node {
 	return graph.Concatenate([]*Node{x, graph.Zeros(x.Graph(), shape)}, axis)
 }
 
-// overwrite puts a part into x at an offset along an axis, which must be long saturating:
+// overwrite puts a part into x at an offset along an axis, which must be long enough:
 // XLA would silently move a part that sticks out.
 func overwrite(x, part *Node, axis int, offset *Node) *Node {
 	starts := slices.Repeat([]*Node{graph.ZerosLike(offset)}, x.Rank())
 	starts[axis] = offset
 	return graph.DynamicUpdateSlice(x, part, starts)
+}
+
+// window is so much of an axis, from an offset that is known only when the program runs.
+func window(x *Node, axis int, offset *Node, length int) *Node {
+	starts, lengths := slices.Repeat([]*Node{graph.ZerosLike(offset)}, x.Rank()), slices.Clone(x.Shape().Dimensions)
+	starts[axis], lengths[axis] = offset, length
+	return graph.DynamicSlice(x, starts, lengths)
 }
 
 // columns picks columns of a matrix by index.

@@ -3,6 +3,7 @@ package transformer
 import (
 	"slices"
 
+	"github.com/gomlx/gomlx/pkg/core/dtypes"
 	"github.com/gomlx/gomlx/pkg/core/graph"
 
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -122,23 +123,27 @@ func (p *Pass) attend(index int, queries *Tensor) []*Tensor {
 }
 
 // Backward adds the share of a pass that kept its activations to the model's gradient, and to those of its past.
-// It frees dHidden, which is [width, size]. Later chunks that attended to this one have added to dKV.
+// It frees dHidden, which is [width, size]. Later chunks that attended to this one have added to dKV, which it
+// also frees. If there were none, and the chunk is not KVOnly, dKV may be nil.
 func (p *Pass) Backward(dHidden *Tensor, dKV *KVCache, gradient *Gradient) {
 	m := p.model
-	p.blocks[0].Gradient = dKV
 	for index, a := range slices.Backward(p.layers) {
 		prefix := layerPrefix(index)
-		dQueries := device.Zeros(m.deviceOf(prefix), a.queries.Dimensions()...)
-		if a.attention != nil {
+		var dQKV []*Tensor
+		if dKV != nil {
+			dQKV = []*Tensor{dKV.keys[index], dKV.values[index]}
+		}
+		if a.attention == nil {
+			dQKV = append(m.zeros(prefix, dtypes.Float32, a.queries.Dimensions()), dQKV...)
+		} else {
 			dInputs := m.mlpBackward(prefix, a, dHidden, gradient)
-			dQueries = p.attendBackward(index, dInputs[1], dQueries)
+			dQKV = p.attendBackward(index, dInputs[1], dQKV)
 			device.Free(dHidden, dInputs[1])
 			dHidden = dInputs[0]
 		}
-		dQKV := []*Tensor{dQueries, dKV.keys[index], dKV.values[index]}
 		dInput := m.backward(preAttention, prefix, []*Tensor{a.hidden, p.rotation}, a.products, dQKV, gradient)[0]
 		dHidden = addTo(dHidden, dInput)
-		device.Free(dQueries, dInput)
+		device.Free(append(dQKV, dInput)...)
 		a.free()
 	}
 	if gradient.everyWeight() {
@@ -147,19 +152,30 @@ func (p *Pass) Backward(dHidden *Tensor, dKV *KVCache, gradient *Gradient) {
 	device.Free(dHidden)
 }
 
-// attendBackward adds to the gradients of a layer's blocks, and to that of its queries, which it frees and returns.
-func (p *Pass) attendBackward(index int, dOutput, dQueries *Tensor) *Tensor {
+// attendBackward returns the gradients of a layer's queries, keys and values, and adds to those of its past.
+// It is given what later chunks have added to the last two, if anything, and frees that.
+func (p *Pass) attendBackward(index int, dOutput *Tensor, dKV []*Tensor) []*Tensor {
 	a := p.layers[index]
-	for i, block := range p.blocks {
-		kv, dKV := block.Cache, block.Gradient
-		sums := device.Update("attend backward", func(in []*Node) []*Node {
+	// add returns a block's three gradients, and adds the last of them to as many sums as it is given.
+	add := func(block int, sums ...*Tensor) []*Tensor {
+		kv := p.blocks[block].Cache
+		inputs := []*Tensor{a.queries, dOutput, a.attention[0], a.attention[1], kv.keys[index], kv.values[index]}
+		return device.Update("attend backward", func(in []*Node) []*Node {
 			dQ, dK, dV := attention{in[2], in[3]}.backward(in[0], in[1], kvBlock{in[4], in[5], in[6]})
-			return []*Node{graph.Add(in[7], dQ), graph.Add(in[8], dK), graph.Add(in[9], dV)}
-		}, []*Tensor{a.queries, dOutput, a.attention[0], a.attention[1], kv.keys[index], kv.values[index], p.masks[i]},
-			dQueries, dKV.keys[index], dKV.values[index])
-		dQueries, dKV.keys[index], dKV.values[index] = sums[0], sums[1], sums[2]
+			results := []*Node{dQ, dK, dV}
+			added := results[len(results)-len(sums):]
+			for i, sum := range in[7:] {
+				added[i] = graph.Add(sum, added[i])
+			}
+			return results
+		}, append(inputs, p.masks[block]), sums...)
 	}
-	return dQueries
+	own := add(0, dKV...)
+	for i, past := range p.blocks[1:] {
+		sums := add(1+i, own[0], past.Gradient.keys[index], past.Gradient.values[index])
+		own[0], past.Gradient.keys[index], past.Gradient.values[index] = sums[0], sums[1], sums[2]
+	}
+	return own
 }
 
 // addTo returns a + b, and frees a.

@@ -29,6 +29,9 @@ func (m *Model) stageWeights(s stage, prefix string, more ...string) (names []st
 			}
 		}
 	}
+	if mask, ok := m.weights[rankMask]; ok {
+		names, tensors = append(names, rankMask), append(tensors, mask)
+	}
 	return names, tensors
 }
 
@@ -65,30 +68,37 @@ func (m *Model) forward(s stage, prefix string, mode mode, inputs ...*Tensor) (o
 	names, weights := m.stageWeights(s, prefix)
 	results := m.run(s.name+string(mode)+strings.Join(names, " "), func(nodes []*Node) []*Node {
 		rest := queue(nodes)
-		l := layer{Config: m.Config, weights: rest.takeNamed(names)}
-		var results []*Node
-		l.multiply = func(projection string, x *Node) *Node {
-			y := l.apply(projection, x)
-			if projection != router { // rounding could change which experts backward takes to have been chosen
-				y = graph.ConvertDType(y, m.dtype())
-			}
-			if mode == keepProducts {
-				results = append(results, y)
-			}
-			return toFloat32(y)
+		weights := rest.takeNamed(names)
+		outputs, products := m.build(s, weights, rest)
+		if mode == keepNothing {
+			return outputs
 		}
-		for _, output := range s.build(l, rest) {
-			if s.castOutputs {
-				output = graph.ConvertDType(output, m.dtype())
-			}
-			results = append(results, output)
-		}
-		return results
+		return append(products, outputs...)
 	}, slices.Concat(weights, inputs)...)
 	if mode == keepNothing {
 		return results, nil
 	}
 	return results[len(s.projections):], results[:len(s.projections)]
+}
+
+// build adds a stage to a program. It also returns the result of each projection.
+func (m *Model) build(s stage, weights map[string]*Node, inputs []*Node) (outputs, products []*Node) {
+	l := layer{Config: m.Config, weights: weights}
+	l.multiply = func(projection string, x *Node) *Node {
+		y := l.apply(projection, x)
+		if projection != router { // rounding could change which experts backward takes to have been chosen
+			y = graph.ConvertDType(y, m.dtype())
+		}
+		products = append(products, y)
+		return toFloat32(y)
+	}
+	for _, output := range s.build(l, inputs) {
+		if s.castOutputs {
+			output = graph.ConvertDType(output, m.dtype())
+		}
+		outputs = append(outputs, output)
+	}
+	return outputs, products
 }
 
 // trained returns those of a stage's tensors that a gradient covers: their names in the stage, and in full.
