@@ -114,7 +114,9 @@ func connect(plugin string, options pjrt.NamedValuesMap, part cpuPart, libraries
 	keepFreedMemory()
 	xla.EnableAutoInstall(plugin == gomlxPlugin)
 	defer part.limitThreads()()
-	backend, err := xla.NewWithOptions(plugin, options)
+	var backend *xla.Backend
+	var err error
+	withoutSignals(func() { backend, err = xla.NewWithOptions(plugin, options) })
 	if err != nil {
 		return nil, fmt.Errorf("loading the XLA plugin %s: %w", plugin, err)
 	}
