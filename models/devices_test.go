@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/marsflow/marsflow/internal/fault"
 	"github.com/marsflow/marsflow/internal/rl"
@@ -21,7 +22,12 @@ const fourDevices = "cpu:0,cpu:1,cpu:2,cpu:3"
 func devicesOf(t *testing.T, e *Engine) []*device.Device { return must(e.open(t.Context())).all() }
 
 // sampleAtOnce has an engine decode several requests together.
+// It holds the devices while they arrive, or the first could end before the next begins.
 func sampleAtOnce(t *testing.T, e *Engine, weights rl.Weights, d rl.Decoding, count int) [][]rl.Decoded {
+	for _, held := range devicesOf(t, e) {
+		held.Busy.Lock()
+		time.AfterFunc(100*time.Millisecond, held.Busy.Unlock)
+	}
 	results := make([][]rl.Decoded, count)
 	var running sync.WaitGroup
 	for i := range results {

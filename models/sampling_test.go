@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/marsflow/marsflow/internal/rl"
@@ -217,4 +218,17 @@ func TestASpecialTokensSpellingInAMessageStaysText(t *testing.T) {
 			t.Errorf("the message became %q and %q", decoded, prompt.Text)
 		}
 	})
+}
+
+func TestAReplyThatEndsFreesItsRowAtOnce(t *testing.T) {
+	r := loadReference(t, "llama")
+	d := decoding(r.Groups[0].Prompt, 32, 30)
+	d.Temperature = 5
+	var rows atomic.Int64
+	ctx, release := rl.CountReplies(t.Context(), len(d.Rows), func(change int) { rows.Add(int64(change)) })
+	defer release()
+	open := slices.DeleteFunc(must(engine.Sample(ctx, r.weights, d)), func(reply rl.Decoded) bool { return reply.Stop != "" })
+	if len(open) == len(d.Rows) || int(rows.Load()) != len(open) {
+		t.Errorf("%d of %d replies have not ended, and %d are counted", len(open), len(d.Rows), rows.Load())
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/models/internal/transformer"
 )
 
@@ -137,6 +138,9 @@ func (s *sequence) appendToken(chosen choice) {
 	decoded.Tokens = append(decoded.Tokens, chosen.token)
 	decoded.Logprobs = append(decoded.Logprobs, chosen.logprob)
 	decoded.Stop = s.job.StopAfter(s.row, decoded.Tokens)
+	if decoded.Stop != "" {
+		rl.ReplyEnded(s.job.ctx)
+	}
 }
 
 // ownText returns the tokens that a row has in the KV cache, with the slots of those that are its own.

@@ -1,6 +1,9 @@
 package transformer
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/gomlx/gomlx/pkg/core/dtypes"
 
 	"github.com/marsflow/marsflow/models/internal/device"
@@ -17,17 +20,21 @@ type Gradient struct {
 func (m *Model) NewGradient(a *Adapter) *Gradient {
 	g := &Gradient{sums: map[string]*Tensor{}, scale: 1}
 	if a == nil {
-		for name, shape := range m.Shapes() {
-			g.sums[name] = m.zeros(name, dtypes.Float32, shape)[0]
-		}
+		g.startAtZero(m, m.Shapes())
 		return g
 	}
 	g.factors, g.scale = map[string]*Tensor{}, a.scale
 	for name, shape := range a.Shapes {
 		g.factors[name] = device.Upload(m.deviceOf(name), a.Values[name], shape...)
-		g.sums[name] = m.zeros(name, dtypes.Float32, shape)[0]
 	}
+	g.startAtZero(m, a.Shapes)
 	return g
+}
+
+func (g *Gradient) startAtZero(m *Model, shapes map[string][]int) {
+	for _, name := range slices.Sorted(maps.Keys(shapes)) {
+		g.sums[name] = m.zeros(name, dtypes.Float32, shapes[name])[0]
+	}
 }
 
 func (g *Gradient) everyWeight() bool { return g.factors == nil }
