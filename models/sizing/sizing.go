@@ -241,6 +241,18 @@ func (s Shape) embeddingAndHead() float64 {
 // Weights counts the model's weights.
 func (s Shape) Weights() float64 { return float64(s.Layers)*s.layer() + s.embeddingAndHead() }
 
+// LayersCost counts the multiplications that take the tokens from one position to another forward through the layers.
+// Each token attends to itself and to all before it.
+func (s Shape) LayersCost(from, to int) float64 {
+	_, attention := s.attention()
+	projections := float64(s.Width) * (attention + 3*float64(s.Layers)*s.mlp())
+	seen := float64(from+to+1) / 2 // on average
+	return float64(to-from) * (projections + 2*float64(s.Layers-s.LinearLayers)*s.queries()*seen)
+}
+
+// HeadCost counts the multiplications that give so many tokens' logits.
+func (s Shape) HeadCost(tokens int) float64 { return float64(tokens) * float64(s.Vocabulary*s.Width) }
+
 // Adapter counts the weights of LoRA on every projection but those of a mixture of experts.
 func (s Shape) Adapter(rank int) float64 {
 	projections, widths := s.attention()

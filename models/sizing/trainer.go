@@ -89,7 +89,16 @@ const (
 	logitsOnACPU  = 1 << 23
 )
 
-// torchPass is what a pass over so many tokens adds on a rank.
+// ActivationBytes is what transformers' layer saves of a token for its backward pass, with the gradients that are alive
+// beside it. Linear attention is not split: each rank runs it on a whole sample.
+func (s Shape) ActivationBytes(half bool, sequenceSplit int) float64 {
+	width, queries := float64(s.Width), max(s.queries(), float64((2*s.LinearKeys+s.LinearValues)*sequenceSplit))
+	values := 11*width + 5*queries + 5*s.keys() + 6*s.mlp() + 4.5*float64(s.Chosen)*width
+	return Agent{Half: half}.valueBytes() * values
+}
+
+// torchPass is the least that a pass over so many tokens adds on a rank. With memory to spare, the trainer also keeps
+// the activations of further layers, and holds a group's prompt while it reads the samples.
 func (w Workers) torchPass(r Run, a Agent, tokens float64) (t terms) {
 	s, b, width := a.Shape, a.valueBytes(), float64(a.Shape.Width)
 	gathered := b * (s.layer() + s.embeddingAndHead())
@@ -99,13 +108,9 @@ func (w Workers) torchPass(r Run, a Agent, tokens float64) (t terms) {
 	if a.Rank == 0 && r.KL {
 		gathered += b * s.embeddingAndHead()
 	}
-	// The values that transformers' layer saves for its backward pass, and the gradients that are alive beside them.
-	// Linear attention is not split: each rank runs it on a whole sample.
-	queries := max(s.queries(), float64((2*s.LinearKeys+s.LinearValues)*cmp.Or(w.SequenceSplit, 1)))
-	layer := 11*width + 5*queries + 5*s.keys() + 6*s.mlp() + 4.5*float64(s.Chosen)*width
 	t.add("gathered layer, embedding and head", gathered)
 	t.add("layers' inputs", b*tokens*float64(s.Layers)*width)
-	t.add("one layer's activations", b*tokens*layer)
+	t.add("one layer's activations", tokens*s.ActivationBytes(a.Half, cmp.Or(w.SequenceSplit, 1)))
 	logits := float64(logitsOnACard)
 	if w.Trainer.CPU {
 		logits = logitsOnACPU

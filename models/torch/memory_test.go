@@ -55,10 +55,14 @@ func longUpdate(model string, samples, length, microBatchTokens int) engine.Upda
 
 // peakOf returns the megabytes of the largest rank, in a step that follows a tiny one, beyond what that took.
 func peakOf(t *testing.T, options engine.DistributedOptions, update engine.Update) float64 {
-	t.Setenv("MALLOC_MMAP_THRESHOLD_", "65536") // so that a rank's size is that of its tensors
+	// With these a rank's size is that of its tensors.
+	t.Setenv("MALLOC_MMAP_THRESHOLD_", "65536")
+	t.Setenv("MALLOC_MMAP_MAX_", "65536")
+	t.Setenv("MALLOC_TRIM_THRESHOLD_", "65536")
 	trainer := newTrainer(t, options)
 	defer trainer.Close()
-	idle := must(trainer.Train(t.Context(), longUpdate(tinyModel("qwen3"), 1, 4, 64))).PeakBytes
+	trainer.historyOf(update).recompute = true
+	idle := must(trainer.Train(t.Context(), longUpdate(tinyModel("qwen3"), 1, 4, update.MicroBatchTokens))).PeakBytes
 	return float64(must(trainer.Train(t.Context(), update)).PeakBytes-idle) / 1e6
 }
 
@@ -112,4 +116,29 @@ func TestOutOfMemoryGetsSmallerMicroBatchesAndThenAMessage(t *testing.T) {
 		t.Errorf("one sample that is too long gave %v", err)
 	}
 	t.Log(err)
+}
+
+func TestLayersKeepTheirActivationsAsFarAsMemoryIsSpare(t *testing.T) {
+	layer := 1000 * qwen8B.ActivationBytes(true, 1)
+	for spare, want := range map[float64]int{-layer: 0, 3 * layer: 0, 41 * layer: 10, 1000 * layer: 36} {
+		s := &step{agent: &agent{model: &model{shape: qwen8B}}, split: 1, spareBytes: spare}
+		s.From.Half = true
+		if got := s.keptLayers(pass{{size: 10}, {size: 1000}}); got != want || s.keptActivations != (want > 0) {
+			t.Errorf("with room for %.0f layers, %d are kept, and not %d", spare/layer, got, want)
+		}
+	}
+}
+
+func TestAStepThatRunsOutOfMemoryGivesUpEachUseOfItInTurn(t *testing.T) {
+	trainer := &Trainer{options: engine.DistributedOptions{SequenceSplit: 1}, histories: map[string]*failureHistory{}}
+	update := engine.Update{Groups: []engine.Group{groupOf(101, 100, 100, 100)}, Minibatches: 1, MicroBatchTokens: 512}
+	for _, want := range []string{"recomputes every layer", "of 209 tokens", "its own prompt", "even on one sample of 200"} {
+		history := trainer.historyOf(update)
+		s := trainer.newStep(&group{ranks: 1}, update, history)
+		s.loaded, s.keptActivations = &model{shape: qwen8B}, !s.recompute
+		s.heldPrompts = s.plan(s.loaded, update.Groups)[0].prompts != nil
+		if err := history.outOfMemory(s, io.EOF); !strings.Contains(err.Error(), want) {
+			t.Fatalf("got %v, and not %q", err, want)
+		}
+	}
 }

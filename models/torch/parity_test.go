@@ -229,3 +229,28 @@ func TestStateStaysOnTheRanksOnlyWhileItIsCertain(t *testing.T) {
 		t.Errorf("after a step that failed with %v, its state is held: %t, and another agent's: %t", err, trainer.Holds(held[2].state), trainer.Holds(held[0].state))
 	}
 }
+
+// A budget of 16 has the ranks hold prompts for several passes, and one of 512 puts each in the pack of its samples.
+func TestSharingPromptsAndKeepingActivationsChangeNoStep(t *testing.T) {
+	for name, options := range map[string]engine.DistributedOptions{
+		"1 rank": {Devices: *devices}, "2 ranks": {Devices: cpus(2)}, "a pair": {Devices: cpus(2), SequenceSplit: 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			trainer := newTrainer(t, options)
+			for _, rank := range []int{4, 0} {
+				start := untrained(tinyModel("qwen3"), rank)
+				steps := func(budget int, s savings) saved {
+					return threeSteps(t, trainer, start, func(u *engine.Update) {
+						u.Groups, u.MicroBatchTokens = append(u.Groups, madeUpUpdate(7).Groups[1:]...), budget
+						trainer.historyOf(*u).savings = s
+					})
+				}
+				want := steps(64, savings{recompute: true, separatePrompts: true})
+				for _, budget := range []int{16, 512} {
+					checkSameStep(t, steps(budget, savings{}), want, start)
+					checkSameStep(t, steps(budget, savings{recompute: true}), want, start)
+				}
+			}
+		})
+	}
+}

@@ -3,7 +3,6 @@ package torch
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"slices"
 
 	"github.com/marsflow/marsflow/internal/rl"
@@ -14,10 +13,13 @@ import (
 // derivatives by those, and the ranks take them backward through the model.
 
 // version is the weights that a pass uses. An agent of 0 stands for the model with no adapter.
-type version struct{ model, agent int }
+type version struct {
+	model *model
+	agent int
+}
 
-func (a *agent) newest() version { return version{a.model.number, a.number} }
-func (a *agent) base() version   { return version{a.frozen.number, 0} }
+func (a *agent) newest() version { return version{a.model, a.number} }
+func (a *agent) base() version   { return version{a.frozen, 0} }
 
 // scoredBatch is some groups, with what is known of their samples' tokens.
 type scoredBatch struct {
@@ -41,19 +43,63 @@ func (b scoredBatch) prepareNextEpoch() {
 	}
 }
 
-func (s *step) plan(groups []engine.Group) [][]pack {
-	return plan(groups, s.MicroBatchTokens*s.split, s.ranks/s.split)
+func (s *step) plan(m *model, groups []engine.Group) []round {
+	// Linear attention has a state in place of keys and values, which transformers gives no gradient.
+	return planner{
+		shape: m.shape, budget: s.MicroBatchTokens * s.split, sideBySide: s.ranks / s.split,
+		separate: m.hybrid || s.separatePrompts,
+	}.plan(groups)
 }
 
-// forward fills in the log-probabilities and entropies of a round's samples.
-func (s *step) forward(ctx context.Context, v version, batch scoredBatch, round []pack, gradient bool) error {
-	var packs []arguments
-	for _, p := range round {
-		packs = append(packs, p.encode(batch.groups, s.split))
+// walk takes a batch forward, and fills in its samples' log-probabilities and entropies.
+// If backward is set, it is called after each pass over samples, and the held prompts go backward after those.
+func (s *step) walk(ctx context.Context, v version, batch scoredBatch, backward func(pass) error) error {
+	argumentsOf := func(packs, held pass) arguments {
+		var encoded []arguments
+		for rank, p := range packs {
+			encoded = append(encoded, p.encode(batch.groups, held[rank], s.split))
+		}
+		args := arguments{"model": v.model.number, "agent": v.agent, "packs": encoded, "gradient": backward != nil}
+		if backward != nil {
+			args["kept_layers"] = s.keptLayers(packs)
+			args["entropy_gradient"] = s.Loss.Entropy != 0
+		}
+		return args
 	}
+	for _, r := range s.plan(v.model, batch.groups) {
+		held := make(pass, s.ranks/s.split)
+		if r.prompts != nil {
+			s.heldPrompts = true
+			if err := s.runCommand(ctx, "hold_prompts", argumentsOf(r.prompts, held), nil); err != nil {
+				return err
+			}
+			held = r.prompts
+		}
+		for _, packs := range r.samples {
+			err := s.forward(ctx, batch, packs, argumentsOf(packs, held))
+			if err == nil && backward != nil {
+				err = backward(packs)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if r.prompts != nil {
+			if err := s.runCommand(ctx, "release_prompts", arguments{}, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// samples returns the pieces of a pack that are scored.
+func (p pack) samples() []piece {
+	return slices.DeleteFunc(slices.Clone(p.pieces), func(q piece) bool { return q.sample == inPrompt })
+}
+
+func (s *step) forward(ctx context.Context, batch scoredBatch, packs pass, args arguments) error {
 	var results []struct{ Logprobs, Entropies []byte } // by rank
-	args := arguments{"model": v.model, "agent": v.agent, "packs": packs,
-		"gradient": gradient, "entropy_gradient": s.Loss.Entropy != 0}
 	if err := s.runCommand(ctx, "score", args, &results); err != nil {
 		return err
 	}
@@ -62,12 +108,10 @@ func (s *step) forward(ctx context.Context, v version, batch scoredBatch, round 
 		logprobs = append(logprobs, floats(result.Logprobs)...)
 		entropies = append(entropies, floats(result.Entropies)...)
 	}
-	for _, p := range round {
-		for _, q := range p.sequences {
-			scores, mask := &batch.scores[q.group][q.sample], batch.groups[q.group].Samples[q.sample].Mask
-			scores.Logprobs, logprobs = unmask(mask, logprobs)
-			scores.Entropies, entropies = unmask(mask, entropies)
-		}
+	for _, q := range join(packs).samples() {
+		scores, mask := &batch.scores[q.group][q.sample], batch.groups[q.group].Samples[q.sample].Mask
+		scores.Logprobs, logprobs = unmask(mask, logprobs)
+		scores.Entropies, entropies = unmask(mask, entropies)
 	}
 	return nil
 }
@@ -75,10 +119,8 @@ func (s *step) forward(ctx context.Context, v version, batch scoredBatch, round 
 // score returns the scores of some groups, by group and sample, and computes no gradient.
 func (s *step) score(ctx context.Context, v version, groups []engine.Group) ([][]engine.Scores, error) {
 	batch := newScoredBatch(groups)
-	for _, round := range s.plan(groups) {
-		if err := s.forward(ctx, v, batch, round, false); err != nil {
-			return nil, err
-		}
+	if err := s.walk(ctx, v, batch, nil); err != nil {
+		return nil, err
 	}
 	return batch.scores, nil
 }
@@ -86,14 +128,11 @@ func (s *step) score(ctx context.Context, v version, groups []engine.Group) ([][
 // gradient leaves the gradient of a minibatch's loss on the ranks, and returns the sums of its terms.
 func (s *step) gradient(ctx context.Context, batch scoredBatch) (sums rl.Term, err error) {
 	denominators := s.Loss.Denominators(batch.groups)
-	for _, round := range s.plan(batch.groups) {
-		if err := s.forward(ctx, s.agent.newest(), batch, round, true); err != nil {
-			return sums, err
-		}
+	err = s.walk(ctx, s.agent.newest(), batch, func(packs pass) error {
 		var derivatives []arguments
-		for _, p := range round {
+		for _, p := range packs {
 			var byLogprob, byEntropy []float32
-			for _, q := range p.sequences {
+			for _, q := range p.samples() {
 				group := batch.groups[q.group]
 				sample := group.Samples[q.sample]
 				term := s.Loss.Term(sample, batch.scores[q.group][q.sample], denominators[group.Part])
@@ -103,151 +142,34 @@ func (s *step) gradient(ctx context.Context, batch scoredBatch) (sums rl.Term, e
 			}
 			derivatives = append(derivatives, arguments{"by_logprob": raw(byLogprob), "by_entropy": raw(byEntropy)})
 		}
-		if err := s.runCommand(ctx, "backward", arguments{"derivatives": derivatives}, nil); err != nil {
-			return sums, err
-		}
+		return s.runCommand(ctx, "backward", arguments{"derivatives": derivatives}, nil)
+	})
+	return sums, err
+}
+
+// measureSpareMemory finds what the fullest rank has free beside the gradient.
+func (s *step) measureSpareMemory(ctx context.Context) error {
+	var free []float64
+	if err := s.runCommand(ctx, "free_bytes", arguments{}, &free); err != nil {
+		return err
 	}
-	return sums, nil
-}
-
-// sequence is a sample with its prompt, as the model reads it.
-type sequence struct {
-	group, sample int
-	length        int // which leaves out the last token, since that predicts nothing
-}
-
-// pack is the sequences of one micro-batch.
-type pack struct {
-	sequences []sequence
-	length    int
-}
-
-func (p *pack) add(s sequence) {
-	p.sequences = append(p.sequences, s)
-	p.length += s.length
-}
-
-// fits lets a sequence that is over the budget have a pack to itself.
-func (p *pack) fits(s sequence, budget int) bool { return p.length == 0 || p.length+s.length <= budget }
-
-func byLength(a, b pack) int { return cmp.Compare(a.length, b.length) }
-
-// sequencesOf lists the samples that the loss covers, longest first.
-func sequencesOf(groups []engine.Group) (sequences []sequence) {
-	for g, group := range groups {
-		for s, sample := range group.Samples {
-			if sample.Weight != 0 && sample.TrainedTokens() > 0 {
-				sequences = append(sequences, sequence{g, s, len(group.Prompt) + len(sample.Tokens) - 1})
-			}
-		}
+	s.spareBytes = slices.Min(free)
+	if s.From.Rank == 0 {
+		s.spareBytes -= 4 * s.agent.model.shape.Weights() / float64(s.ranks)
 	}
-	slices.SortStableFunc(sequences, func(a, b sequence) int { return cmp.Compare(b.length, a.length) })
-	return sequences
+	return nil
 }
 
-// plan packs some groups into rounds of so many packs, which the ranks compute side by side. They wait for each other
-// at every layer, so a round's packs are of like length, and some are empty if there are too few samples. The longest
-// round is first, so that a step which does not fit fails early.
-func plan(groups []engine.Group, budget, sideBySide int) [][]pack {
-	sequences := sequencesOf(groups)
-	rounds := (countPacks(sequences, budget) + sideBySide - 1) / sideBySide
-	for ; ; rounds++ {
-		if packs, fit := spread(sequences, rounds*sideBySide, budget); fit {
-			slices.SortStableFunc(packs, func(a, b pack) int { return byLength(b, a) })
-			return slices.Collect(slices.Chunk(packs, sideBySide))
-		}
+// keptLayers is how many layers keep a pass's activations for the backward pass. The others are recomputed.
+// A pass gets a quarter of the spare memory, since two may be held at once, and the rest of the step needs some.
+func (s *step) keptLayers(packs pass) int {
+	if s.recompute {
+		return 0
 	}
-}
-
-// countPacks returns how many packs some sequences need, if each goes into the first that has room.
-func countPacks(sequences []sequence, budget int) int {
-	var packs []pack
-	for _, s := range sequences {
-		i := slices.IndexFunc(packs, func(p pack) bool { return p.fits(s, budget) })
-		if i < 0 {
-			i = len(packs)
-			packs = append(packs, pack{})
-		}
-		packs[i].add(s)
-	}
-	return len(packs)
-}
-
-// spread puts each sequence into the emptiest of so many packs.
-func spread(sequences []sequence, count, budget int) (packs []pack, fit bool) {
-	packs = make([]pack, count)
-	for _, s := range sequences {
-		least := slices.MinFunc(packs, byLength).length
-		emptiest := &packs[slices.IndexFunc(packs, func(p pack) bool { return p.length == least })]
-		if !emptiest.fits(s, budget) {
-			return nil, false
-		}
-		emptiest.add(s)
-	}
-	return packs, true
-}
-
-// encode pads a pack to a length that divides among the ranks that share it. Only trained tokens are scored.
-func (p pack) encode(groups []engine.Group, split int) arguments {
-	var tokens, positions, targets, topKs []int32
-	var temperatures, topPs []float32
-	var lengths []int
-	for _, s := range p.sequences {
-		group := groups[s.group]
-		sample := group.Samples[s.sample]
-		for t, trained := range sample.Mask {
-			if trained {
-				positions = append(positions, int32(len(tokens)+len(group.Prompt)+t-1))
-				targets = append(targets, sample.Tokens[t])
-				temperatures = append(temperatures, float32(cmp.Or(group.Temperature, 1)))
-				topKs = append(topKs, int32(group.Truncation.TopK))
-				topPs = append(topPs, float32(cmp.Or(group.Truncation.TopP, 1)))
-			}
-		}
-		tokens = append(tokens, slices.Concat(group.Prompt, sample.Tokens)[:s.length]...)
-		lengths = append(lengths, s.length)
-	}
-	if padding := split - p.length%split; padding < split || p.length == 0 {
-		tokens = append(tokens, make([]int32, padding)...)
-		lengths = append(lengths, padding)
-	}
-	encoded := arguments{"lengths": lengths, "tokens": raw(tokens),
-		"positions": raw(positions), "targets": raw(targets), "temperatures": raw(temperatures)}
-	if slices.ContainsFunc(p.sequences, func(s sequence) bool { return groups[s.group].Truncation.Active() }) {
-		encoded["top_ks"], encoded["top_ps"] = raw(topKs), raw(topPs)
-	}
-	return encoded
-}
-
-// raw returns an array's bytes, which JSON carries far faster than its numbers.
-func raw[T int32 | float32](values []T) []byte {
-	data, _ := binary.Append([]byte{}, binary.LittleEndian, values) // it fails only for other types
-	return data
-}
-
-func floats(data []byte) []float32 {
-	values := make([]float32, len(data)/4)
-	_, _ = binary.Decode(data, binary.LittleEndian, values) // it fails only if data is too short
-	return values
-}
-
-// unmask spreads the first of some values over a sample's trained tokens, and returns the rest too.
-func unmask(mask []bool, values []float32) (byToken, rest []float32) {
-	byToken = make([]float32, len(mask))
-	for t, trained := range mask {
-		if trained {
-			byToken[t], values = values[0], values[1:]
-		}
-	}
-	return byToken, values
-}
-
-// appendMasked is the reverse of unmask.
-func appendMasked(values []float32, mask []bool, byToken []float32) []float32 {
-	for t, trained := range mask {
-		if trained {
-			values = append(values, byToken[t])
-		}
-	}
-	return values
+	largest := slices.MaxFunc(packs, func(a, b pack) int { return cmp.Compare(a.size, b.size) })
+	shape, tokens := s.agent.model.shape, float64(largest.size)/float64(s.split)
+	fitting := s.spareBytes / 4 / (tokens * shape.ActivationBytes(s.From.Half, s.split))
+	layers := int(min(max(fitting, 0), float64(shape.Layers)))
+	s.keptActivations = s.keptActivations || layers > 0
+	return layers
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/marsflow/marsflow/internal/safetensors"
 	"github.com/marsflow/marsflow/models/engine"
+	"github.com/marsflow/marsflow/models/internal/pretrained"
+	"github.com/marsflow/marsflow/models/sizing"
 )
 
 // idleSteps is how many steps of other agents an agent stays loaded for. That frees the agents of runs that have ended.
@@ -21,6 +23,20 @@ type model struct {
 	number int
 	base   engine.Base
 	shapes map[string][]int // of the stored tensors that it has, which leaves out a vision tower
+	shape  sizing.Shape
+	hybrid bool // some layers have linear attention
+}
+
+// shapeOf is near enough to plan by: it takes linear attention for plain, and leaves out a shared expert.
+func shapeOf(c pretrained.Config) sizing.Shape {
+	shape := sizing.Shape{
+		Layers: c.Layers, Width: c.Width, Vocabulary: c.Vocabulary, Tied: c.Tied,
+		Heads: c.Heads, KeyHeads: c.KeyHeads, HeadWidth: c.HeadWidth, MLPWidth: c.MLPWidth,
+	}
+	if c.Experts > 0 {
+		shape.MLPWidth, shape.Experts, shape.Chosen, shape.ExpertWidth = 0, c.Experts, c.TopK, c.ExpertWidth
+	}
+	return shape
 }
 
 // agent is an agent on the ranks, with its optimiser's state.
@@ -192,7 +208,14 @@ func (s *step) loadModel(ctx context.Context, trained bool, open opener) (*model
 	if err != nil {
 		return nil, err
 	}
-	m := &model{number: s.newNumber(), base: base, shapes: maps.Clone(base.Shapes)}
+	config, err := pretrained.ParseConfig(base.Config)
+	if err != nil {
+		return nil, engine.Permanentf("the config.json of %s: %w", s.From.Model, err)
+	}
+	m := &model{
+		number: s.newNumber(), base: base, shapes: maps.Clone(base.Shapes),
+		shape: shapeOf(config), hybrid: config.Hybrid,
+	}
 	var known [][]string
 	args := arguments{"model": m.number, "config": string(base.Config),
 		"half": s.From.Half, "trained": trained, "shapes": base.Shapes}

@@ -16,8 +16,7 @@ func (t *Trainer) Score(ctx context.Context, update engine.Update) ([][]engine.S
 	}
 	update.From.Agent += " as it is scored" // so that no state of the agent itself is evicted
 	history := t.historyOf(update)
-	update.MicroBatchTokens = history.microBatchTokens
-	s := &step{Update: update, group: g, bases: t.options.Bases, split: t.options.SequenceSplit}
+	s := t.newStep(g, update, history)
 	scores, err := s.scoreOnly(ctx)
 	if err != nil {
 		return nil, history.explain(s, err)
@@ -27,14 +26,14 @@ func (t *Trainer) Score(ctx context.Context, update engine.Update) ([][]engine.S
 
 func (s *step) scoreOnly(ctx context.Context) ([][]engine.Scores, error) {
 	if held := s.agentWithState(s.State); held != nil {
-		s.loaded = true
+		s.loaded = held.model
 		return s.score(ctx, held.newest(), s.Groups)
 	}
 	v, err := s.loadToScore(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.loaded = true
+	s.loaded = v.model
 	scores, err := s.score(ctx, v, s.Groups)
 	if err != nil {
 		return nil, err
@@ -52,7 +51,7 @@ func (s *step) loadToScore(ctx context.Context) (version, error) {
 		if err != nil {
 			return version{}, err
 		}
-		return version{model: m.number}, nil
+		return version{model: m}, nil
 	}
 	a := &agent{number: s.newNumber(), weights: s.From}
 	if err := s.loadAdapter(ctx, a); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/marsflow/marsflow/internal/rl"
@@ -14,12 +15,29 @@ import (
 type step struct {
 	engine.Update
 	*group
+	savings
 	bases engine.Bases
 	split int
 
-	agent     *agent
-	loaded    bool // all that the step needs is on the ranks
-	peakBytes int64
+	agent      *agent
+	loaded     *model // once all that the step needs is on the ranks
+	spareBytes float64
+	peakBytes  int64
+
+	keptActivations, heldPrompts bool // in any pass so far
+}
+
+// savings are the ways to trade time for memory that an agent's steps take once they have run out of it.
+type savings struct {
+	recompute       bool // every layer, whatever memory seems to be free
+	separatePrompts bool // so that none is held
+}
+
+func (t *Trainer) newStep(g *group, update engine.Update, history *failureHistory) *step {
+	update.MicroBatchTokens = history.microBatchTokens
+	return &step{
+		Update: update, group: g, savings: history.savings, bases: t.options.Bases, split: t.options.SequenceSplit,
+	}
 }
 
 // Train implements engine.Trainer. An agent's state is named only after a step succeeds, so a failed one is not reused.
@@ -31,8 +49,7 @@ func (t *Trainer) Train(ctx context.Context, update engine.Update) (engine.Repor
 		return engine.Report{}, err
 	}
 	history := t.historyOf(update)
-	update.MicroBatchTokens = history.microBatchTokens
-	s := &step{Update: update, group: g, bases: t.options.Bases, split: t.options.SequenceSplit}
+	s := t.newStep(g, update, history)
 	report, err := s.run(ctx)
 	if err != nil {
 		return report, history.explain(s, err)
@@ -50,7 +67,10 @@ func (s *step) run(ctx context.Context) (report engine.Report, err error) {
 	} else if err := s.prepare(ctx); err != nil {
 		return report, err
 	}
-	s.loaded = true
+	s.loaded = s.agent.model
+	if err := s.measureSpareMemory(ctx); err != nil {
+		return report, err
+	}
 	probe, err := s.startProbe(ctx)
 	if err != nil {
 		return report, err
@@ -215,6 +235,7 @@ const memoryAdvice = "give the trainer more devices or machines, train an adapte
 type failureHistory struct {
 	asked            int // training.micro_batch_tokens
 	microBatchTokens int // which is less once a step has run out of memory
+	savings
 
 	// A replay comes before each retry of a step, so exceptions are counted by the weights that the step starts from.
 	failingFrom string
@@ -259,14 +280,21 @@ func (h *failureHistory) outOfMemory(s *step, cause error) error {
 		others--
 	}
 	switch sample, microBatch := s.longest(); {
-	case s.loaded && microBatch > sample:
+	case s.keptActivations:
+		h.recompute = true
+		return fmt.Errorf("training %s ran out of memory, so the next try recomputes every layer: %v", name, cause)
+	case microBatch > sample:
 		h.microBatchTokens = max(microBatch/2, sample) / s.split
 		return fmt.Errorf("training %s ran out of memory, so the next try has micro-batches of %d tokens: %v",
 			name, h.microBatchTokens, cause)
 	case others > 0:
 		return fmt.Errorf("training %s ran out of memory beside %d other agents, so the next try is without them. "+
 			"If that goes on, give each agent a queue and a trainer of its own: %v", name, others, cause)
-	case s.loaded:
+	case s.heldPrompts:
+		h.separatePrompts = true
+		return fmt.Errorf("training %s ran out of memory, so the next try reads each sample with its own prompt: %v",
+			name, cause)
+	case s.loaded != nil:
 		return engine.Permanentf("training %s ran out of memory, even on one sample of %d tokens at a time: "+
 			"raise --sequence-split, lower the roles' max_tokens, %s (%v)", name, sample, memoryAdvice, cause)
 	}
@@ -274,11 +302,19 @@ func (h *failureHistory) outOfMemory(s *step, cause error) error {
 		name, s.ranks, memoryAdvice, cause)
 }
 
-// longest returns the tokens of the step's longest sample, with its prompt, and of its longest micro-batch.
+// longest returns the tokens of a loaded step's longest sample, with its prompt, and of its longest micro-batch.
 func (s *step) longest() (sample, microBatch int) {
+	if s.loaded == nil {
+		return 0, 0
+	}
 	for _, groups := range s.CutGroups() {
-		if sequences := sequencesOf(groups); len(sequences) > 0 {
-			sample, microBatch = max(sample, sequences[0].length), max(microBatch, s.plan(groups)[0][0].length)
+		for _, r := range s.plan(s.loaded, groups) {
+			for _, p := range slices.Concat(r.passes()...) {
+				microBatch = max(microBatch, p.size)
+				for _, q := range p.pieces {
+					sample = max(sample, q.to)
+				}
+			}
 		}
 	}
 	return sample, microBatch

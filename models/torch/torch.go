@@ -3,9 +3,10 @@
 // the files, and supervises the ranks. Weights and the optimiser's state stay on the devices between steps.
 //
 // Its files are the XLA trainer's, and not those of torch.distributed.checkpoint, which XLA cannot read, whose metadata
-// is a pickle, and of which every machine needs every file. Every layer is recomputed in the backward pass. A split
-// sequence trades tokens for attention heads around each attention, as in DeepSpeed-Ulysses, so the split must divide
-// both the ranks and the heads. Linear attention is not split.
+// is a pickle, and of which every machine needs every file. A group's prompt is read once for all its samples,
+// except in a model with linear attention. The layers whose activations do not fit the spare memory are recomputed in
+// the backward pass. A split sequence trades tokens for attention heads around each attention, as in
+// DeepSpeed-Ulysses, so the split must divide both the ranks and the heads. Linear attention is not split.
 package torch
 
 import (
@@ -162,6 +163,9 @@ func (t *Trainer) torchrun(folder string, at masterAddress) (*process.Process, e
 		"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", // no two micro-batches have the same length
 		"CUBLAS_WORKSPACE_CONFIG=:4096:8",                  // which deterministic runs need
 		"HF_HUB_OFFLINE=1",
+	}
+	if strings.HasPrefix(t.devices[0], device.CPU) && t.options.DeviceMemory == 0 {
+		defaults = append(defaults, process.KeepFreedMemory()...)
 	}
 	if name := interfaceOf(at.localIP); name != "" { // gloo would use the host's name, which often means loopback
 		defaults = append(defaults, "GLOO_SOCKET_IFNAME="+name)

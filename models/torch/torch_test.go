@@ -10,7 +10,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -221,41 +220,6 @@ func TestOptionsThatCannotWorkAreRefused(t *testing.T) {
 		}
 		if !engine.IsPermanent(err) || !strings.Contains(err.Error(), message) {
 			t.Errorf("%+v gave %v, and not %q", options, err, message)
-		}
-	}
-}
-
-func TestEverySampleIsPackedOnceAndWithinTheBudget(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
-		budget, sideBySide, split := 1+random.IntN(80), 1+random.IntN(5), 1+random.IntN(3)
-		groups := slices.Concat(madeUpUpdate(random.IntN(99)).Groups, madeUpUpdate(0).Groups)[random.IntN(6):]
-		groups[0].Samples[0].Weight = 0
-		seen, targets := map[sequence]int{}, 0
-		for _, round := range plan(groups, budget, sideBySide) {
-			if len(round) != sideBySide {
-				t.Fatalf("a round for %d ranks has %d packs", sideBySide, len(round))
-			}
-			for _, p := range round {
-				for _, s := range p.sequences {
-					seen[s]++
-				}
-				encoded := p.encode(groups, split)
-				tokens := len(encoded["tokens"].([]byte)) / 4
-				targets += len(encoded["targets"].([]byte)) / 4
-				if len(p.sequences) > 1 && p.length > budget || tokens == 0 || tokens%split != 0 || tokens > p.length+split {
-					t.Fatalf("with a budget of %d and a split of %d, the pack %v has %d tokens", budget, split, p, tokens)
-				}
-			}
-		}
-		want := 0
-		for _, s := range sequencesOf(groups) {
-			if want += groups[s.group].Samples[s.sample].TrainedTokens(); seen[s] != 1 {
-				t.Fatalf("%v is in %d packs", s, seen[s])
-			}
-		}
-		if len(seen) != 3*len(groups)-1 || targets != want {
-			t.Fatalf("%d groups gave %d sequences, and %d targets in place of %d", len(groups), len(seen), targets, want)
 		}
 	}
 }

@@ -139,3 +139,9 @@ func FailureSummary(log string) string {
 	}
 	return words.String()
 }
+
+// KeepFreedMemory is the environment for a program that computes on the CPU. Without it, glibc would unmap every large
+// tensor and fault it in again, which takes longer than the arithmetic.
+func KeepFreedMemory() []string {
+	return []string{"MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=2000000000"}
+}

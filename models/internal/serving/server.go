@@ -220,8 +220,7 @@ func (s *server) launch(launch *Launch, devices []int) error {
 	var visible []string
 	if launch.CPU {
 		defaults = append(defaults, "OMP_WAIT_POLICY=PASSIVE") // spinning threads would slow the trainer and each other
-		// glibc would unmap every large tensor and fault it in again, which takes longer than the arithmetic.
-		defaults = append(defaults, "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=2000000000")
+		defaults = append(defaults, process.KeepFreedMemory()...)
 	} else {
 		cards, err := visibleDevices(devices)
 		if err != nil {

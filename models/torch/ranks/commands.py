@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from agent import Agent, shares_of
-from attention import Packing
+from attention import HeldPrompts, Packing
 from group import Group
 from model import MicroBatch, Model
 from tensors import Place, Share, Transfer, place_tensors
@@ -32,6 +32,8 @@ class Commands:
         self.agents: dict[int, Agent] = {}
         self.scores: tuple[Tensor, ...] = ()  # of the micro-batch that waits for its backward pass
         self.first_scored = 0  # this rank's first target, among that micro-batch's
+        self.held: HeldPrompts | None = None
+        self.held_output = torch.zeros(0)  # of their pass, which scores no token
 
     def _connect(self, name: str) -> BufferedIOBase | None:
         if self.group.rank > 0:
@@ -93,23 +95,38 @@ class Commands:
         self.agents = {number: self.agents[number] for number in agents}
         for built, _ in self.models.values():
             built.adapter = None
+        self.held, self.held_output = None, torch.zeros(0)
         gc.collect()
         torch.cuda.empty_cache()
 
     def set_deterministic(self, deterministic: bool) -> None:
         torch.use_deterministic_algorithms(deterministic)
 
-    def score(self, model: int, agent: int, packs: list[dict[str, Any]], gradient: bool, entropy_gradient: bool) -> dict[str, str]:
-        """Score a pack for each set of ranks that share one. An agent of 0 stands for the model with no adapter."""
-        batch = self._own_part(packs[self.group.rank // self.group.sequence.size()])
-        with torch.set_grad_enabled(gradient):
-            self.scores = self.models[model][0].score(batch, self.agents[agent].adapter if agent else None, entropy_gradient)
+    def free_bytes(self) -> int:
+        return self.group.free_bytes()
+
+    def hold_prompts(self, packs: list[dict[str, Any]], **options: Any) -> None:
+        """Read prompts for the samples of the next packs."""
+        pack = self._own_pack(packs)
+        holder = HeldPrompts(pack["lengths"])
+        self.held_output, _ = self._forward(self._own_part(pack, holder), **options)
+        self.held = holder
+
+    def release_prompts(self) -> None:
+        """Take the gradients that the samples have left backward through the held prompts."""
+        output, self.held_output, self.held = self.held_output, torch.zeros(0), None
+        if output.requires_grad:
+            output.sum().backward()
+
+    def score(self, packs: list[dict[str, Any]], **options: Any) -> dict[str, str]:
+        """Score a pack for each set of ranks that share one."""
+        self.scores = self._forward(self._own_part(self._own_pack(packs)), **options)
         logprobs, entropies = (base64.b64encode(scores.detach().cpu().numpy()).decode() for scores in self.scores)
         return {"logprobs": logprobs, "entropies": entropies}
 
     def backward(self, derivatives: list[dict[str, str]]) -> None:
         """Add to the gradient, given the loss's derivatives by the scores of each pack."""
-        pack = derivatives[self.group.rank // self.group.sequence.size()]
+        pack = self._own_pack(derivatives)
         own = slice(self.first_scored, self.first_scored + len(self.scores[0]))
         slopes = (self._decode(pack[name], np.float32)[own] for name in ["by_logprob", "by_entropy"])
         total = torch.stack([(scores * slope).sum() for scores, slope in zip(self.scores, slopes, strict=True)]).sum()
@@ -120,8 +137,18 @@ class Commands:
         """JSON has no NaN, so the gradient's norm is given as text."""
         return {"norm": str(self.agents[agent].update(**settings)), "peak_bytes": self.group.peak_bytes()}
 
-    def _own_part(self, pack: dict[str, Any]) -> MicroBatch:
-        packing = Packing(pack["lengths"], self.group.sequence)
+    def _forward(
+        self, batch: MicroBatch, model: int, agent: int, gradient: bool, kept_layers: int = 0, entropy_gradient: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """An agent of 0 stands for the model with no adapter."""
+        with torch.set_grad_enabled(gradient):
+            return self.models[model][0].score(batch, self.agents[agent].adapter if agent else None, kept_layers, entropy_gradient)
+
+    def _own_pack(self, packs: list[dict[str, Any]]) -> dict[str, Any]:
+        return packs[self.group.rank // self.group.sequence.size()]
+
+    def _own_part(self, pack: dict[str, Any], holder: HeldPrompts | None = None) -> MicroBatch:
+        packing = Packing(pack["lengths"], pack["prompts"], self.group.sequence, self.held, holder)
         tokens = packing.own(self._decode(pack["tokens"], np.int32), 0).long()
         positions = self._decode(pack["positions"], np.int32).long() - len(tokens) * packing.ranks.rank()
         self.first_scored = int((positions < 0).sum())

@@ -1,9 +1,11 @@
 """The group of ranks: each one's device, and how they pass bytes to each other. Nothing is pickled."""
 
 import os
+import re
 import resource
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -62,11 +64,29 @@ class Group:
         dist.recv(data, source, self.host)
         return data.numpy().tobytes()
 
+    def free_bytes(self) -> int:
+        """How much more this rank could take now."""
+        if self.device.type == "cuda":
+            free, total = torch.cuda.mem_get_info()
+            allowed = min(int(total * torch.cuda.get_per_process_memory_fraction()), free + torch.cuda.memory_reserved())
+            return allowed - torch.cuda.memory_allocated()
+        free = listed_bytes("/proc/meminfo", "MemAvailable")
+        container = Path("/sys/fs/cgroup/memory.max")
+        if container.exists() and container.read_text().strip() != "max":
+            free = min(free, int(container.read_text()) - int(container.with_suffix(".current").read_text()))
+        free //= int(os.environ["LOCAL_WORLD_SIZE"])
+        limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+        return free if limit == resource.RLIM_INFINITY else min(free, limit - listed_bytes("/proc/self/status", "VmData"))
+
     def peak_bytes(self) -> int:
         """The most that this rank has held: tensors on a card, and the whole process on a CPU."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated()
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
+def listed_bytes(path: str, name: str) -> int:
+    return int(re.findall(rf"{name}:\s*(\d+) kB", Path(path).read_text())[0]) << 10
 
 
 def claim(name: str, memory: int) -> torch.device:

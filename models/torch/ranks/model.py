@@ -1,6 +1,7 @@
 """A transformers model, sharded by FSDP2, that gives the log-probabilities and entropies of a micro-batch's tokens."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -52,6 +53,7 @@ class Model(nn.Module):
         super().__init__()
         self.group = group
         self.adapter: Adapter | None = None
+        self.kept_layers = 0  # the last so many keep their activations for the backward pass, and the others are recomputed
         computed = torch.bfloat16 if half else torch.float32
         self.lm = empty_model(json.loads(config), torch.float32 if trained else computed).requires_grad_(trained).eval()
         self.lm.get_input_embeddings().padding_idx = None  # nothing is padding here, and that token would get no gradient
@@ -61,17 +63,27 @@ class Model(nn.Module):
             elif name.endswith(".linear_attn"):
                 module.forward = partial(linear_attention, module.forward)
         layers = self.lm.base_model.layers
-        for layer in layers:
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        for depth, layer in enumerate(reversed(layers)):
+            layer.forward = partial(self._layer, depth, layer.forward)
+        self.sharded = group.size > 1 or (trained and half)  # FSDP also casts the master weights
+        if self.sharded:
+            self._shard([*layers, self], computed)
+            self.to_empty(device=group.device)
+        else:
+            tied = self.lm.get_output_embeddings().weight is self.lm.get_input_embeddings().weight
+            self.to_empty(device=group.device)  # which unties them
+            if tied:
+                self.lm.get_output_embeddings().weight = self.lm.get_input_embeddings().weight
+        self._fill_buffers()
+        self.weights: dict[str, Tensor] = dict(self.lm.named_parameters())  # the shards
+
+    def _shard(self, modules: list[Any], computed: torch.dtype) -> None:
         precision = MixedPrecisionPolicy(param_dtype=computed, reduce_dtype=torch.float32, cast_forward_inputs=False)
-        for module in [*layers, self]:
-            fully_shard(module, mesh=group.mesh, mp_policy=precision)
+        for module in modules:
+            fully_shard(module, mesh=self.group.mesh, mp_policy=precision)
             # The derivatives from marsflow are already those of the whole batch's mean, so the ranks' gradients are summed.
             module.set_gradient_divide_factor(1.0)
             module.set_force_sum_reduction_for_comms(True)
-        self.to_empty(device=group.device)
-        self._fill_buffers()
-        self.weights: dict[str, Tensor] = dict(self.lm.named_parameters())  # the shards
 
     def _fill_buffers(self) -> None:
         """Compute what no file holds, such as RoPE's frequencies."""
@@ -83,21 +95,27 @@ class Model(nn.Module):
                 if any(buffer.isnan().any() for buffer in buffers) or module.state_dict().keys() & module._buffers.keys():
                     raise Refusal(f"its module {name} has buffers that this trainer cannot fill")
 
+    def _layer(self, depth: int, forward: Any, *arguments: Any, **options: Any) -> Any:
+        if depth < self.kept_layers:
+            return forward(*arguments, **options)
+        return checkpoint(forward, *arguments, use_reentrant=False, **options)
+
     def _adapt(self, name: str, _module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
         if self.adapter is None or name not in self.adapter.factors:
             return output
         down, up = (factor.to(output.dtype) for factor in self.adapter.factors[name])
-        return torch.add(output, linear(linear(inputs[0], down), up), alpha=self.adapter.scale)
+        narrow = self.adapter.scale * linear(inputs[0].flatten(0, -2), down)  # [tokens, rank]
+        return torch.addmm(output.flatten(0, -2), narrow, up.T).view_as(output)
 
     def forward(self, work: Any, *arguments: Any) -> Any:
         """Do some work with the embedding and the head gathered, which FSDP does only around this call."""
         return work(*arguments)
 
-    def score(self, batch: MicroBatch, adapter: Adapter | None, entropy_gradient: bool = False) -> tuple[Tensor, Tensor]:
+    def score(self, batch: MicroBatch, adapter: Adapter | None, kept_layers: int, entropy_gradient: bool) -> tuple[Tensor, Tensor]:
         """Return the targets' log-probabilities and entropies. The adapter stays in use for the backward pass."""
-        self.adapter = adapter
+        self.adapter, self.kept_layers = adapter, kept_layers
         scores = self(self._score, batch, entropy_gradient)
-        if not torch.is_grad_enabled():
+        if self.sharded and not torch.is_grad_enabled():
             self.reshard()  # or the gathered weights would outlast an update
         return scores
 
@@ -105,12 +123,15 @@ class Model(nn.Module):
         hidden = self._hidden(self.lm.get_input_embeddings()(batch.tokens), batch.packing)[batch.positions]  # [targets, width]
         rows = max(LOGITS_AT_ONCE[hidden.device.type] // self.lm.config.vocab_size, 1)
         chunks = zip(*(values.split(rows) for values in [hidden, batch.targets, batch.temperatures, *batch.limits]), strict=True)
-        logprobs, entropies = zip(*(checkpoint(self._head, entropy_gradient, *chunk, use_reentrant=False) for chunk in chunks), strict=True)
+        head: Callable[..., tuple[Tensor, Tensor]] = partial(checkpoint, self._head, entropy_gradient, use_reentrant=False)
+        if hidden.requires_grad and not entropy_gradient and not self.lm.get_output_embeddings().weight.requires_grad:
+            head = self._frozen_head
+        logprobs, entropies = zip(*(head(*chunk) for chunk in chunks), strict=True)
         return torch.cat(logprobs), torch.cat(entropies)
 
     def _hidden(self, embedded: Tensor, packing: Packing) -> Tensor:
         """Take [own tokens, width] through the layers."""
-        positions = packing.own(torch.cat([torch.arange(length) for length in packing.lengths]), 0).to(embedded.device)
+        positions = packing.own(packing.positions(), 0).to(embedded.device)
         return self.lm.base_model(inputs_embeds=embedded[None], position_ids=positions[None], use_cache=False, packing=packing)[0][0]
 
     def _head(self, entropy_gradient: bool, hidden: Tensor, targets: Tensor, temperatures: Tensor, *limits: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,15 +144,23 @@ class Model(nn.Module):
         with torch.set_grad_enabled(entropy_gradient and torch.is_grad_enabled()):
             return chosen, -(logprobs.exp() * logprobs).sum(-1)
 
+    def _frozen_head(self, hidden: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        """A log-probability depends on one row alone. So its derivative is taken at once, and no logits are kept or recomputed."""
+        rows = hidden.detach().requires_grad_()
+        chosen, entropies = self._head(False, rows, *rest)
+        (slopes,) = torch.autograd.grad(chosen.sum(), rows)
+        return chosen.detach() + ((hidden - hidden.detach()).float() * slopes).sum(-1), entropies
+
     @torch.no_grad()
     def check(self) -> None:
         """Refuse an architecture for which this class would be silently wrong. Its weights must have been read."""
         self(self._check)
-        self.reshard()
+        if self.sharded:
+            self.reshard()
 
     def _check(self) -> None:
         split = self.group.sequence.size()
-        packing = Packing([3 * split, 5 * split], self.group.sequence)
+        packing = Packing([3 * split, 5 * split], [None, None], self.group.sequence)
         tokens = packing.own(torch.arange(8 * split, device=self.group.device), 0)
         # NaN spreads to every token that can see it.
         first = tokens < packing.lengths[0]
