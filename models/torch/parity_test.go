@@ -45,6 +45,9 @@ var lossOptions = []struct {
 func withTruncation(byGroup ...engine.Truncation) func(*engine.Update) {
 	return func(u *engine.Update) {
 		u.Loss.Entropy = 0.1
+		// With the usual epsilon, so would one weight whose gradient cancels: see checkSameStep.
+		u.AdamW = u.AdamW.OrDefault()
+		u.AdamW.Epsilon = 1e-6
 		for g, truncation := range byGroup {
 			group := &u.Groups[g]
 			group.Truncation, group.Temperature = truncation, 0.2
