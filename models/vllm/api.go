@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/marsflow/marsflow/models/engine"
@@ -148,6 +150,9 @@ func (a *api) Score(ctx context.Context, target serving.Target, tokens []int32) 
 // LoadWeights leaves the prefix cache stale, which the target's salt makes harmless.
 func (a *api) LoadWeights(ctx context.Context, folder string) error {
 	request := object{"method": "reload_weights", "kwargs": object{"weights_path": folder}}
+	if _, err := os.Stat(filepath.Join(folder, "adapter_config.json")); err == nil {
+		request = object{"method": "load_merged", "kwargs": object{"adapter_path": folder}} // see merge.go
+	}
 	return a.Post(ctx, "/collective_rpc", request, nil)
 }
 

@@ -33,7 +33,15 @@ func connect(c *serving.Client) serving.API {
 
 // New returns a sampler that starts vLLM when it is first needed, or uses the server at options.URL.
 func New(ctx context.Context, options engine.ServerOptions) (engine.Server, error) {
+	merges, err := canMerge(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	bases, known := options.Files.(engine.Bases)
 	options.Files = withHead{options.Files}
+	if merges && known {
+		return newMerging(ctx, options, bases)
+	}
 	return serving.New(ctx, kind, options)
 }
 
@@ -79,6 +87,9 @@ func command(l serving.Launch) (args, env []string, err error) {
 		args = append(args, "--max-num-batched-tokens", fmt.Sprint(max(l.Context, l.Rows)))
 		// By default it pins its threads to all cores but one, though the trainer and other copies share them.
 		env = append(env, "VLLM_CPU_OMP_THREADS_BIND="+cmp.Or(os.Getenv("VLLM_CPU_OMP_THREADS_BIND"), "nobind"))
+		if l.Devices == 1 { // its scheduler would have a process of its own, which spins on a core while the model runs
+			env = append(env, "VLLM_ENABLE_V1_MULTIPROCESSING=0")
+		}
 	} else {
 		args = append(args, "--gpu-memory-utilization", fmt.Sprintf("%.3f", l.MemoryShare))
 	}
