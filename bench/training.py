@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from overhead import profile_steps
@@ -33,11 +34,11 @@ def summarise(steps: list[Figures], peak_rss_mb: int) -> Figures:
     }
 
 
-def marsflow_steps(binary: Path, work: Work, steps: int) -> Figures:
+def marsflow_steps(binary: Path, work: Work, steps: int, flags: Sequence[str] = (), variables: dict[str, str] | None = None) -> Figures:
     """The process holds Temporal's server too, so that counts in its time and memory."""
     with tempfile.TemporaryDirectory() as home:
         trace = Path(home, "trace.jsonl")
-        output = run([*train_command(binary, work, home, {"training.steps": steps}), "--trace", str(trace)])
+        output = run([*train_command(binary, work, home, {"training.steps": steps}), *flags, "--trace", str(trace)], variables)
         spans = [json.loads(line) for line in trace.read_text().splitlines()]
     status = output.last_json()
     return summarise(status["steps"], output.peak_rss_mb) | {"groups": status["groups"], "profile": profile_steps(status["steps"], spans)}

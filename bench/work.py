@@ -43,10 +43,10 @@ def script(path: Path, *arguments: object) -> list[str]:
     return words(sys.executable, "-B", path, *arguments)
 
 
-def run(command: list[str]) -> Output:
+def run(command: list[str], variables: dict[str, str] | None = None) -> Output:
     """Run a command to its end. Its peak memory is its own, whatever ran before it."""
     print("$", *command, file=sys.stderr, flush=True)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (variables or {})) as child:
         assert child.stdout
         lines = child.stdout.read().strip().splitlines()
         _, status, usage = os.wait4(child.pid, 0)
