@@ -106,6 +106,11 @@ func TestARunOutlivesItsWorkersAndTemporalsDatabase(t *testing.T) {
 	if stopped := decode[runs.Status](u.run(0, "stop tiny --json")); stopped.State != runs.Stopped {
 		t.Errorf("after stop, the run is %s", stopped.State)
 	}
+	pools := u.status("tiny").Pools
+	if i := slices.IndexFunc(pools, func(p runs.Pool) bool { return p.Name == "sampler" }); i < 0 || pools[i].Workers != 1 || pools[i].Busy == 0 {
+		t.Errorf("one sampler has worked after another, but the pools are %+v", pools)
+	}
+	t.Log(u.run(0, "status tiny", "share a device").out.String())
 	u.run(0, fmt.Sprint(train, steps()+2, " --set agents.policy.model=./moved"))
 	u.run(0, "wait tiny --timeout 3m")
 	u.run(0, "audit tiny")

@@ -146,7 +146,7 @@ func (s *session) waitingFor(ctx context.Context, root string) []string {
 			}
 		}
 		for _, activity := range described.GetPendingActivities() {
-			queue := activity.GetActivityOptions().GetTaskQueue().GetName()
+			queue := queues.Shared(activity.GetActivityOptions().GetTaskQueue().GetName())
 			kind, failure := activity.GetActivityType().GetName(), activity.GetLastFailure()
 			if failure.GetApplicationFailureInfo() != nil && activity.GetAttempt() > 2 {
 				failures[kind] = failure.GetMessage()

@@ -106,7 +106,7 @@ type attempt struct {
 
 func (a *attempt) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
 	m, info, began := a.metrics, activity.GetInfo(ctx), time.Now()
-	name, queue := info.ActivityType.Name, info.TaskQueue
+	name, queue := info.ActivityType.Name, queues.Shared(info.TaskQueue)
 	if info.Attempt == 1 { // a later one's wait would count its back-off
 		m.waited.WithLabelValues(queue).Observe(info.StartedTime.Sub(info.ScheduledTime).Seconds())
 	}

@@ -88,7 +88,7 @@ func (t *meteredTask) ExecuteActivity(ctx context.Context, input *interceptor.Ex
 	if info.Attempt == 1 && !info.IsLocalActivity { // a later one's wait would count its back-off
 		waited = info.StartedTime.Sub(info.ScheduledTime)
 	}
-	p := t.meter.begin(run, info.TaskQueue, waited)
+	p := t.meter.begin(run, queues.Shared(info.TaskQueue), waited)
 	defer t.meter.change(p, -1, 0)
 	for _, arg := range input.Args {
 		if request, ok := arg.(interface{ Rows() int }); ok && p.batchRows > 0 {
