@@ -19,7 +19,7 @@ var (
 // Pipelined first takes about as many steps as an episode lasts, since all its episodes start at the same stage.
 // Every wave of lockstep is like the first, which only lacks a load of the weights.
 func BenchmarkCluster(b *testing.B) {
-	for _, p := range []plan{{schedule: "pipelined", warming: 4, measured: 5}, {schedule: "lockstep", measured: 3}} {
+	for _, p := range []plan{{schedule: "pipelined", warming: 4, measured: 10}, {schedule: "lockstep", measured: 3}} {
 		p.samplers, p.episodes = *samplers, cmp.Or(*episodes, groupsPerSampler**samplers)
 		b.Run(p.schedule, func(b *testing.B) {
 			for name, figure := range simulate(b, p).figures(b.Context()) {

@@ -90,7 +90,7 @@ func simulate(t testing.TB, p plan) *cluster {
 	defer stop()
 	start := func(options workers.Options) client.Client {
 		quiet := log.NewStructuredLogger(slog.New(slog.DiscardHandler))
-		connection := must(client.Dial(client.Options{HostPort: temporal.Address, Logger: quiet}))
+		connection := must(client.Dial(client.Options{HostPort: temporal.Address, Logger: quiet, ConnectionOptions: workers.LocalConnection()}))
 		options.Store, options.Scratch = root, t.TempDir()
 		pools := must(workers.Start(connection, options))
 		stopping.Go(func() {
