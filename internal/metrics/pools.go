@@ -149,7 +149,8 @@ func (m *PoolMeter) change(p *pool, tasks, rows int) {
 
 func (p *pool) count(now time.Time) {
 	full := min(float64(p.rows)/float64(max(p.batchRows, 1)), 1)
-	p.Add(runs.Work{Busy: float64(min(p.tasks, 1)), Full: full, Running: float64(p.tasks)}, now.Sub(p.counted).Seconds())
+	eachSecond := runs.Work{Busy: float64(min(p.tasks, 1)), Full: full, Running: float64(p.tasks)}
+	p.Add(eachSecond, now.Sub(p.counted).Seconds())
 	p.counted = now
 }
 
