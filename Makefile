@@ -106,8 +106,9 @@ $(TOOLS)/tensorboard:
 $(TRL):
 	$(call VENV,torch transformers trl peft datasets gguf)
 
-include bench/bench.mk dist.mk gpukit/gpukit.mk
+include dist.mk gpukit/gpukit.mk
 include experiments/experiments.mk
 include models/servers.mk models/torch/torch.mk internal/manual/manual.mk
+include bench/bench.mk
 include chaos.mk recipes/program/program.mk internal/config/reference.mk recipes/sft/sft.mk
 include deploy/deploy.mk

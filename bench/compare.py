@@ -8,13 +8,17 @@ import json
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from machine import hardware, versions
 from targets import TARGETS, Bench, Target
+from vllm_steps import Engines
 from work import Figures, Work
+
+ON_VLLM = ["vllm", "vllm-python"]
+NEEDS = {"decoding": ["llama-cpp"], "control-plane": ["control-plane"], "vllm": ON_VLLM, "vllm-verifier": ON_VLLM, "rollouts": ON_VLLM}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,8 +26,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("binary", type=Path, help="a built marsflow")
     parser.add_argument("data", type=Path, help="GSM8K's training file")
     parser.add_argument("--llama-cpp", type=Path, help="the folder that holds llama-batched-bench")
+    parser.add_argument("--vllm", type=Path, help="the vllm command")
+    parser.add_argument("--vllm-python", type=Path, help="a Python that has that vLLM, and TRL")
+    parser.add_argument("--control-plane", type=Path, nargs=2, help="the tests of package workers: this tree's, and an earlier commit's")
     parser.add_argument("--only", type=lambda text: text.split(","), default=list(TARGETS), help=f"some of {','.join(TARGETS)}")
-    parser.add_argument("--steps", type=int, default=1, help="TRL's measured steps, after one that warms up; marsflow takes at least 3")
+    parser.add_argument("--steps", type=int, default=3, help="the measured steps on each side, after one that warms up")
     parser.add_argument("--out", type=Path, default=Path("bench.json"), help="where the figures go")
     parser.add_argument("--tiny", action="store_true", help="check these scripts on very little work, and judge no target")
     args = parser.parse_args()
@@ -31,9 +38,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--only has no comparison {unknown[0]!r}; there are: {', '.join(TARGETS)}")
     if args.steps < 1:
         parser.error("--steps must be at least 1")
-    if "decoding" in args.only and not args.llama_cpp:
-        parser.error("the decoding comparison needs --llama-cpp")
-    for path in filter(None, [args.binary, args.data, args.llama_cpp and args.llama_cpp / "llama-batched-bench"]):
+    for name in args.only:
+        if missing := [flag for flag in NEEDS.get(name, []) if not getattr(args, flag.replace("-", "_"))]:
+            parser.error(f"the comparison {name} needs --{missing[0]}")
+    tools = [args.llama_cpp and args.llama_cpp / "llama-batched-bench", args.vllm, args.vllm_python, *(args.control_plane or [])]
+    for path in filter(None, [args.binary, args.data, *tools]):
         if not path.is_file():
             parser.error(f"there is no file {path}")
     return args
@@ -64,10 +73,9 @@ def print_table(results: dict[str, Figures]) -> None:
 def main() -> None:
     args = parse_arguments()
     binary, data = args.binary.absolute(), args.data.absolute()
+    bench = Bench(binary, args.llama_cpp, Engines(args.vllm, args.vllm_python), args.control_plane, Work(data), args.steps)
     if args.tiny:
-        bench = Bench(binary, args.llama_cpp, Work(data, groups=1, group_size=2, reply_tokens=8), 80, args.steps, args.steps)
-    else:
-        bench = Bench(binary, args.llama_cpp, Work(data), 400, args.steps, max(args.steps, 3))
+        bench = replace(bench, work=Work(data, groups=1, group_size=2, reply_tokens=8), verifier_prompt_tokens=80, simulated_samplers=8)
     results: dict[str, Figures] = {}
     record = {
         "began": datetime.now(UTC), "hardware": hardware(), "versions": versions(binary, args.llama_cpp), "work": asdict(bench.work),
