@@ -142,3 +142,15 @@ func TestAStepThatRunsOutOfMemoryGivesUpEachUseOfItInTurn(t *testing.T) {
 		}
 	}
 }
+
+func TestTheHeapOfARankOnACPUReusesItsLogits(t *testing.T) {
+	const vocabulary, short, long = 150_000, 256, 2048
+	trainer := newTrainer(t, engine.DistributedOptions{Devices: cpus(1)})
+	model := resized(t, map[string]any{"vocab_size": vocabulary})
+	before := must(trainer.Train(t.Context(), longUpdate(model, 1, short, 64))).PeakBytes
+	after := must(trainer.Train(t.Context(), longUpdate(model, 1, long, 64))).PeakBytes
+	const logits = 4 * vocabulary * (long - short)
+	if t.Logf("it grows by %d MB, and one copy of the further logits is %d MB", (after-before)/1e6, logits/1000_000); after-before > logits/3 {
+		t.Fail()
+	}
+}

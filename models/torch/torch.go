@@ -166,6 +166,8 @@ func (t *Trainer) torchrun(folder string, at masterAddress) (*process.Process, e
 	}
 	if strings.HasPrefix(t.devices[0], device.CPU) && t.options.DeviceMemory == 0 {
 		defaults = append(defaults, process.KeepFreedMemory()...)
+		// Small blocks in these caches keep freed tensors from being reused, so the heap would grow by all the logits.
+		defaults = append(defaults, "GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0")
 	}
 	if name := interfaceOf(at.localIP); name != "" { // gloo would use the host's name, which often means loopback
 		defaults = append(defaults, "GLOO_SOCKET_IFNAME="+name)
