@@ -42,11 +42,7 @@ func (s *subBatch) prefillHistories(prefixes *prefixCache, added []*sequence) {
 	var histories []*history
 	var pending []pendingSlot
 	for i, seq := range added {
-		tokens := seq.job.prefillTokens(seq.row)
-		if start := len(seq.prompt.tokens); start < len(tokens) {
-			h := &history{seq: seq}
-			seq.slots = h.allocate(tokens, start, 1<<seq.id)
-			prefixes.restore(s.version, &h.prefillCache, text{tokens, seq.slots})
+		if h := s.restoreHistory(prefixes, seq); h != nil {
 			histories, pending = append(histories, h), append(pending, h.pending()...)
 		}
 		if len(pending) > 0 && len(pending) < prefillChunkTokens && i < len(added)-1 {
@@ -54,19 +50,31 @@ func (s *subBatch) prefillHistories(prefixes *prefixCache, added []*sequence) {
 		}
 		prefillSlots(s.version.model, &s.prefilled, pending)
 		for _, h := range histories {
-			s.takeIn(h)
+			s.takeIn(h.seq, h.kv)
+			h.kv.Free()
 		}
 		histories, pending = nil, nil
 	}
 }
 
-// takeIn moves a history into the first of its row's own slots.
-func (s *subBatch) takeIn(h *history) {
-	defer h.kv.Free()
-	s.growGenerated(len(h.seq.slots))
-	s.version.model.SetSequence(s.generated.kv, h.seq.id, h.kv)
-	for _, slot := range h.seq.slots {
-		s.generated.owners[slot] |= 1 << h.seq.id
+// restoreHistory returns nil if a row has no history, or if that could go straight into its slots.
+func (s *subBatch) restoreHistory(prefixes *prefixCache, seq *sequence) *history {
+	h, tokens := &history{seq: seq}, seq.job.prefillTokens(seq.row)
+	seq.slots = h.allocate(tokens, len(seq.prompt.tokens), 1<<seq.id)
+	own := text{tokens, seq.slots}
+	if len(own.slots) == 0 || prefixes.lend(s.version, own, func(kv *transformer.KVCache) { s.takeIn(seq, kv) }) {
+		return nil
+	}
+	prefixes.restore(s.version, &h.prefillCache, own)
+	return h
+}
+
+// takeIn copies a row's history into the first of its own slots.
+func (s *subBatch) takeIn(seq *sequence, kv *transformer.KVCache) {
+	s.growGenerated(len(seq.slots))
+	s.version.model.SetSequence(s.generated.kv, seq.id, kv)
+	for _, slot := range seq.slots {
+		s.generated.owners[slot] |= 1 << seq.id
 	}
 }
 

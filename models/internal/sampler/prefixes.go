@@ -78,6 +78,18 @@ func (p *prefixCache) restore(v *version, into *prefillCache, t text) {
 	}
 }
 
+// lend calls use with a cache whose first slots are a text's, and reports whether there was one.
+func (p *prefixCache) lend(v *version, t text, use func(*transformer.KVCache)) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	found := p.match(v.name, t.tokens, t.start())
+	if len(found) != 1 || found[0].entry.start != t.start() || found[0].to != len(t.tokens) {
+		return false
+	}
+	use(found[0].entry.kv)
+	return true
+}
+
 // keep copies a text out of one of a cache's sequences, if so many slots are enough for it.
 // It replaces the entries that the text goes on from.
 func (p *prefixCache) keep(v *version, t text, from *transformer.KVCache, sequence, freeSlots int) {

@@ -68,35 +68,41 @@ func (c *KVCache) Grow(sequences, slots int) {
 const Keep = -1
 
 // CopySlots gives each slot i of a cache of one sequence what one of another cache's sequences has in slot sources[i].
-// It returns that cache, which has a slot for each source. If into is nil, it makes a new one.
+// It returns a cache with a slot for each source, and frees into. That may be nil, if there is nothing to keep.
 func (m *Model) CopySlots(into, from *KVCache, sequence int, sources []int32) *KVCache {
-	if into == nil {
-		into = m.NewKVCache(1, len(sources))
-	} else if into.Slots != len(sources) {
+	if into != nil && into.Slots != len(sources) {
 		into.Grow(1, len(sources))
 	}
 	firstHead := device.Index(m.Devices[0], sequence*m.KeyHeads)
 	uploaded := device.Upload(m.Devices[0], sources, len(sources), 1)
 	defer device.Free(firstHead, uploaded)
+	copied := &KVCache{Sequences: 1, Slots: len(sources)}
 	for index := range m.Layers {
+		var kept []*Tensor
+		if into != nil {
+			kept = []*Tensor{into.keys[index], into.values[index]}
+		}
 		inputs := []*Tensor{from.keys[index], from.values[index], firstHead, uploaded}
-		copied := device.Update("copy slots", copySlots, inputs, into.keys[index], into.values[index])
-		into.keys[index], into.values[index] = copied[0], copied[1]
+		results := device.Update("copy slots"+m.architecture, m.copySlots, inputs, kept...)
+		copied.keys, copied.values = append(copied.keys, results[0]), append(copied.values, results[1])
 	}
-	return into
+	return copied
 }
 
-func copySlots(inputs []*Node) []*Node {
-	firstHead, sources := inputs[2], inputs[3]
-	copyAlong := func(axis int, from, into *Node) *Node {
-		from = window(from, 0, firstHead, into.Shape().Dim(0))
-		picked := graph.Transpose(graph.Gather(graph.Transpose(from, 0, axis), graph.MaxScalar(sources, 0)), 0, axis)
-		along := []int{1, 1, 1}
-		along[axis] = -1
-		kept := graph.Reshape(graph.LessThan(sources, graph.ZerosLike(sources)), along...)
-		return graph.Where(graph.BroadcastToDims(kept, into.Shape().Dimensions...), into, picked)
+func (m *Model) copySlots(inputs []*Node) (results []*Node) {
+	firstHead, sources, kept := inputs[2], inputs[3], inputs[4:]
+	for i, axis := range []int{keySlots, valueSlots} {
+		from := graph.Transpose(window(inputs[i], 0, firstHead, m.KeyHeads), 0, axis)
+		result := graph.Transpose(graph.Gather(from, graph.MaxScalar(sources, 0)), 0, axis)
+		if len(kept) > 0 {
+			along := []int{1, 1, 1}
+			along[axis] = -1
+			keeps := graph.Reshape(graph.LessThan(sources, graph.ZerosLike(sources)), along...)
+			result = graph.Where(graph.BroadcastToDims(keeps, result.Shape().Dimensions...), kept[i], result)
+		}
+		results = append(results, result)
 	}
-	return []*Node{copyAlong(keySlots, inputs[0], inputs[4]), copyAlong(valueSlots, inputs[1], inputs[5])}
+	return results
 }
 
 // SetSequence writes a cache of one sequence over the first slots of one of another's, as far as it fits.

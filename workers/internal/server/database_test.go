@@ -69,7 +69,7 @@ func TestTheServersConnectionKeepsItsStatementsAndItsPragmas(t *testing.T) {
 
 func TestAStatementRunsAgainWhileItsRowsAreBeingRead(t *testing.T) {
 	tx := newPool(t).MustBegin()
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	const query = "SELECT value FROM json_each(?)"
 	selectAll[int](t, tx, query, "[0]")
 	rows, err := tx.Query(query, "[1, 2]")
