@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/internal/store"
 )
@@ -33,7 +34,7 @@ type supervisor struct {
 }
 
 func (s *supervisor) InterceptActivity(_ context.Context, next inbound) inbound {
-	return around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		if !activity.GetInfo(ctx).IsLocalActivity {
@@ -99,17 +100,3 @@ func classify(ctx context.Context, err error) error {
 }
 
 type inbound = interceptor.ActivityInboundInterceptor
-
-// funcInbound is an interceptor that is one function.
-type funcInbound struct {
-	interceptor.ActivityInboundInterceptorBase
-	execute func(context.Context, *interceptor.ExecuteActivityInput) (any, error)
-}
-
-func around(next inbound, execute func(context.Context, *interceptor.ExecuteActivityInput) (any, error)) inbound {
-	return &funcInbound{interceptor.ActivityInboundInterceptorBase{Next: next}, execute}
-}
-
-func (i *funcInbound) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
-	return i.execute(ctx, input)
-}

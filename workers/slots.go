@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/worker"
 
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/rl"
 )
 
@@ -60,7 +61,7 @@ func (s *rowSlots) hold(ctx context.Context, rows int) (watched context.Context,
 }
 
 func (s *rowSlots) InterceptActivity(_ context.Context, next inbound) inbound {
-	return around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
 		rows := 0
 		if request, ok := input.Args[0].(interface{ Rows() int }); ok {
 			rows = request.Rows()

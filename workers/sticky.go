@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/interceptor"
 
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/queues"
 	"github.com/marsflow/marsflow/recipes"
 )
@@ -43,7 +44,7 @@ func stickyActivities() map[string]bool {
 }
 
 func (q *stickyQueue) InterceptActivity(_ context.Context, next inbound) inbound {
-	return around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
 		result, err := next.ExecuteActivity(ctx, input)
 		if err != nil || !q.activities[activity.GetInfo(ctx).ActivityType.Name] || !q.isOffered(ctx) {
 			return result, err

@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/marsflow/marsflow/internal/fault"
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/queues"
 	"github.com/marsflow/marsflow/internal/rl"
 )
@@ -96,39 +97,32 @@ type inbound = interceptor.ActivityInboundInterceptor
 
 // InterceptActivity implements interceptor.WorkerInterceptor.
 func (m *Metrics) InterceptActivity(_ context.Context, next inbound) inbound {
-	return &attempt{interceptor.ActivityInboundInterceptorBase{Next: next}, m}
-}
-
-type attempt struct {
-	interceptor.ActivityInboundInterceptorBase
-	metrics *Metrics
-}
-
-func (a *attempt) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
-	m, info, began := a.metrics, activity.GetInfo(ctx), time.Now()
-	name, queue := info.ActivityType.Name, queues.Shared(info.TaskQueue)
-	if info.Attempt == 1 { // a later one's wait would count its back-off
-		m.waited.WithLabelValues(queue).Observe(info.StartedTime.Sub(info.ScheduledTime).Seconds())
-	}
-	for _, arg := range input.Args {
-		if request, ok := arg.(interface{ Rows() int }); ok && strings.HasPrefix(queue, queues.Sampler("")) {
-			m.rows.WithLabelValues(queue).Add(float64(request.Rows()))
-			defer m.rows.WithLabelValues(queue).Sub(float64(request.Rows()))
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+		info, began := activity.GetInfo(ctx), time.Now()
+		name, queue := info.ActivityType.Name, queues.Shared(info.TaskQueue)
+		if info.Attempt == 1 { // a later one's wait would count its back-off
+			m.waited.WithLabelValues(queue).Observe(info.StartedTime.Sub(info.ScheduledTime).Seconds())
 		}
-	}
-	m.running.WithLabelValues(name, queue).Inc()
-	failure := "Panic" // unless it returns
-	defer func() {
-		m.running.WithLabelValues(name, queue).Dec()
-		m.ended.WithLabelValues(name, queue).Inc()
-		m.seconds.WithLabelValues(name, queue).Observe(time.Since(began).Seconds())
-		if failure != "" {
-			m.failed.WithLabelValues(name, queue, failure).Inc()
+		for _, arg := range input.Args {
+			if request, ok := arg.(interface{ Rows() int }); ok && strings.HasPrefix(queue, queues.Sampler("")) {
+				m.rows.WithLabelValues(queue).Add(float64(request.Rows()))
+				defer m.rows.WithLabelValues(queue).Sub(float64(request.Rows()))
+			}
 		}
-	}()
-	result, err := a.Next.ExecuteActivity(ctx, input)
-	failure = kindOf(err)
-	return result, err
+		m.running.WithLabelValues(name, queue).Inc()
+		failure := "Panic" // unless it returns
+		defer func() {
+			m.running.WithLabelValues(name, queue).Dec()
+			m.ended.WithLabelValues(name, queue).Inc()
+			m.seconds.WithLabelValues(name, queue).Observe(time.Since(began).Seconds())
+			if failure != "" {
+				m.failed.WithLabelValues(name, queue, failure).Inc()
+			}
+		}()
+		result, err := next.ExecuteActivity(ctx, input)
+		failure = kindOf(err)
+		return result, err
+	})
 }
 
 // kindOf returns the type that the worker gave an activity's error. Only a context's errors come without one.

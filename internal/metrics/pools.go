@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/interceptor"
 
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/queues"
 	"github.com/marsflow/marsflow/internal/rl"
 	"github.com/marsflow/marsflow/internal/runs"
@@ -70,36 +71,29 @@ func NewPoolMeter(root store.Store, batchRows int, devices map[string][]string, 
 
 // InterceptActivity implements interceptor.WorkerInterceptor.
 func (m *PoolMeter) InterceptActivity(_ context.Context, next inbound) inbound {
-	return &meteredTask{interceptor.ActivityInboundInterceptorBase{Next: next}, m}
-}
-
-type meteredTask struct {
-	interceptor.ActivityInboundInterceptorBase
-	meter *PoolMeter
-}
-
-func (t *meteredTask) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
-	info := activity.GetInfo(ctx)
-	run := runOf(info.WorkflowExecution.ID)
-	if info.ActivityType.Name == "RecordState" { // so that the command which follows a run ends with its figures
-		defer t.meter.save(run)
-	}
-	var waited time.Duration
-	if info.Attempt == 1 && !info.IsLocalActivity { // a later one's wait would count its back-off
-		waited = info.StartedTime.Sub(info.ScheduledTime)
-	}
-	p := t.meter.begin(run, queues.Shared(info.TaskQueue), waited)
-	defer t.meter.change(p, -1, 0)
-	for _, arg := range input.Args {
-		if request, ok := arg.(interface{ Rows() int }); ok && p.batchRows > 0 {
-			watched, release := rl.CountReplies(ctx, request.Rows(), func(rows int) { t.meter.change(p, 0, rows) })
-			defer release()
-			if info.ActivityType.Name == "Generate" { // a recipe's own may sample each row many times
-				ctx = watched
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+		info := activity.GetInfo(ctx)
+		run := runOf(info.WorkflowExecution.ID)
+		if info.ActivityType.Name == "RecordState" { // so that the command which follows a run ends with its figures
+			defer m.save(run)
+		}
+		var waited time.Duration
+		if info.Attempt == 1 && !info.IsLocalActivity { // a later one's wait would count its back-off
+			waited = info.StartedTime.Sub(info.ScheduledTime)
+		}
+		p := m.begin(run, queues.Shared(info.TaskQueue), waited)
+		defer m.change(p, -1, 0)
+		for _, arg := range input.Args {
+			if request, ok := arg.(interface{ Rows() int }); ok && p.batchRows > 0 {
+				watched, release := rl.CountReplies(ctx, request.Rows(), func(rows int) { m.change(p, 0, rows) })
+				defer release()
+				if info.ActivityType.Name == "Generate" { // a recipe's own may sample each row many times
+					ctx = watched
+				}
 			}
 		}
-	}
-	return t.Next.ExecuteActivity(ctx, input)
+		return next.ExecuteActivity(ctx, input)
+	})
 }
 
 // runOf undoes queues.RunID, with which the ID of each of a run's workflows starts.

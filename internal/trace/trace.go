@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/interceptor"
 
+	"github.com/marsflow/marsflow/internal/intercept"
 	"github.com/marsflow/marsflow/internal/rl"
 )
 
@@ -107,15 +108,8 @@ type inbound = interceptor.ActivityInboundInterceptor
 
 // InterceptActivity implements interceptor.WorkerInterceptor.
 func (t *Trace) InterceptActivity(_ context.Context, next inbound) inbound {
-	return &attempt{interceptor.ActivityInboundInterceptorBase{Next: next}, t}
-}
-
-type attempt struct {
-	interceptor.ActivityInboundInterceptorBase
-	trace *Trace
-}
-
-func (a *attempt) ExecuteActivity(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
-	defer a.trace.Begin(activity.GetInfo(ctx).ActivityType.Name)()
-	return a.Next.ExecuteActivity(ctx, input)
+	return intercept.Around(next, func(ctx context.Context, input *interceptor.ExecuteActivityInput) (any, error) {
+		defer t.Begin(activity.GetInfo(ctx).ActivityType.Name)()
+		return next.ExecuteActivity(ctx, input)
+	})
 }
